@@ -1,10 +1,11 @@
 // One optimizer step for many parameters in one call.
 //
-// The arguments are the optimizer's numbers, then lists of tensors, each with one entry per parameter; a list that the
-// options do not need is left out. A parameter and its companions are dense and in the same order. Step counts are
-// single float32 elements, to which the kernel adds one. The formulas are given in _ops/updates.py.
+// The arguments are the optimizer's numbers, then lists of tensors, each with one entry per parameter: the parameters,
+// their gradients, the scalars of the state (first the step count, to which the kernel adds one), and its arrays. A
+// parameter and its arrays are dense and in the same order. _ops/updates.py gives each rule's arguments and formula.
 #pragma once
 
+#include <string_view>
 #include <vector>
 
 #include "runtime/kernel.h"
@@ -12,18 +13,12 @@
 namespace danlu {
 
 struct Parameters {
-  Dtype dtype;  // float32 or float64; for any other there is no kernel.
+  Dtype dtype, scalar_dtype;  // float32 or float64; for any other there is no kernel.
   std::vector<int64_t> sizes;
   bool maximize;
 };
 
-// lr, weight_decay, momentum, dampening; parameters, gradients, [momentum buffers].
-KernelPtr make_sgd(const Parameters& parameters, bool momentum, bool nesterov);
-
-// lr, weight_decay, beta1, beta2, eps; parameters, gradients, steps, means, mean squares, [largest mean squares].
-KernelPtr make_adam(const Parameters& parameters, bool amsgrad, bool decoupled);
-
-// lr, weight_decay, alpha, eps, momentum; parameters, gradients, steps, mean squares, [means], [momentum buffers].
-KernelPtr make_rmsprop(const Parameters& parameters, bool centered, bool momentum);
+// `rule` is the primitive's name, and the options are its params after `maximize`.
+KernelPtr make_update(std::string_view rule, const Parameters& parameters, bool first_option, bool second_option);
 
 }  // namespace danlu

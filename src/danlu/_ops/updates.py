@@ -1,11 +1,12 @@
 """Optimizer steps: one primitive call changes all the parameters of a group, and their state, in place.
 
 The numbers are inputs, so a schedule never makes a new plan. The tensors follow as lists of equal length, one after
-the other: the parameters, their gradients, the step counts where there are any, and then the state.
+the other: the parameters, their gradients, the scalars of the state (the step counts first), and its arrays.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -22,7 +23,7 @@ class Update(Primitive):
     """A step for `count` parameters. It writes every tensor but the gradients."""
 
     writes = ("tensors",)
-    counts_steps: ClassVar[bool] = True
+    scalar_lists: ClassVar[int] = 1  # how many lists after the gradients hold tensors of one value
 
     @classmethod
     def numbers(cls) -> int:
@@ -32,9 +33,9 @@ class Update(Primitive):
     def infer(self, *inputs: Spec, count: int, **options: bool) -> tuple[()]:
         tensors = inputs[self.numbers() :]
         for position, spec in enumerate(tensors):
-            parameter, is_step = tensors[position % count], self.counts_steps and position // count == 2
+            parameter, is_scalar = tensors[position % count], 2 <= position // count < 2 + self.scalar_lists
             require(spec.dtype, FLOATS)
-            if spec.numel != 1 if is_step else spec.shape != parameter.shape:
+            if spec.numel != 1 if is_scalar else spec.shape != parameter.shape:
                 raise RuntimeError(
                     f"{self.name}: a parameter of shape {parameter.shape} has a gradient or a state of shape "
                     f"{spec.shape}. Load only the state of an optimizer over the same parameters."
@@ -55,10 +56,16 @@ def _descent(parameter: Array, gradient: Array, decay: float, maximize: bool) ->
     return gradient + decay * parameter if decay else gradient
 
 
+def _track(mean: Array, square: Array, g: Array, beta1: float, beta2: float) -> None:
+    """Adds g to the running means of g and of g²."""
+    mean += (1 - beta1) * (g - mean)
+    square[...] = beta2 * square + (1 - beta2) * g * g
+
+
 class SgdUpdate(Update):
     """v = momentum v + (1 - dampening) g, and p -= lr v; Nesterov's form steps along g + momentum v."""
 
-    counts_steps = False
+    scalar_lists = 0
 
     def compute(
         self, xp: ArrayModule, lr: float, decay: float, momentum: float, dampening: float, *tensors: Array,
@@ -86,8 +93,7 @@ class AdamUpdate(Update):
         for p, gradient, step, mean, square, *largest in _by_parameter(tensors, count):
             step += 1
             g = _descent(p, gradient, 0 if decoupled else decay, maximize)
-            mean += (1 - beta1) * (g - mean)
-            square[...] = beta2 * square + (1 - beta2) * g * g
+            _track(mean, square, g, beta1, beta2)
             if amsgrad:
                 square = xp.maximum(largest[0], square, out=largest[0])
             if decoupled:
@@ -115,77 +121,136 @@ class RmspropUpdate(Update):
             p -= lr * change
 
 
-def _update(
-    primitive: type[Update], inputs: list[Any], lists: Sequence[Tensors | None], options: tuple[bool, ...]
+class AdamaxUpdate(Update):
+    """Adam with u = max(beta2 u, |g| + eps) in place of the root of the mean square."""
+
+    def compute(
+        self, xp: ArrayModule, lr: float, decay: float, beta1: float, beta2: float, eps: float, *tensors: Array,
+        count: int, maximize: bool,
+    ) -> None:  # fmt: skip
+        for p, gradient, step, mean, peak in _by_parameter(tensors, count):
+            step += 1
+            g = _descent(p, gradient, decay, maximize)
+            mean += (1 - beta1) * (g - mean)
+            peak[...] = xp.maximum(beta2 * peak, abs(g) + eps)
+            p -= lr / (1 - beta1 ** step.item()) * mean / peak
+
+
+class NadamUpdate(Update):
+    """Adam that steps along a mix of g and the next step's mean. `product` is that of all momenta so far."""
+
+    scalar_lists = 2
+
+    def compute(
+        self, xp: ArrayModule, lr: float, decay: float, beta1: float, beta2: float, eps: float, momentum_decay: float,
+        *tensors: Array, count: int, maximize: bool, decoupled: bool,
+    ) -> None:  # fmt: skip
+        for p, gradient, step, product, mean, square in _by_parameter(tensors, count):
+            step += 1
+            g, t = _descent(p, gradient, 0 if decoupled else decay, maximize), step.item()
+            now, ahead = (beta1 * (1 - 0.96 ** (n * momentum_decay) / 2) for n in (t, t + 1))
+            product *= now
+            _track(mean, square, g, beta1, beta2)
+            if decoupled:
+                p *= 1 - lr * decay
+            direction = ahead / (1 - product.item() * ahead) * mean + (1 - now) / (1 - product.item()) * g
+            p -= lr * direction / (xp.sqrt(square / (1 - beta2**t)) + eps)
+
+
+class RadamUpdate(Update):
+    """Adam whose rate is damped by the length of the plain average that v resembles; up to 5, v is not used."""
+
+    def compute(
+        self, xp: ArrayModule, lr: float, decay: float, beta1: float, beta2: float, eps: float, *tensors: Array,
+        count: int, maximize: bool, decoupled: bool,
+    ) -> None:  # fmt: skip
+        for p, gradient, step, mean, square in _by_parameter(tensors, count):
+            step += 1
+            _track(mean, square, _descent(p, gradient, 0 if decoupled else decay, maximize), beta1, beta2)
+            if decoupled:
+                p *= 1 - lr * decay
+            t, longest = step.item(), 2 / (1 - beta2) - 1
+            change, length = lr / (1 - beta1**t) * mean, longest - 2 * t * beta2**t / (1 - beta2**t)
+            if length > 5:
+                now, eventually = ((n - 4) * (n - 2) / n for n in (length, longest))
+                change = change * math.sqrt((1 - beta2**t) * now / eventually) / (xp.sqrt(square) + eps)
+            p -= change
+
+
+class AdagradUpdate(Update):
+    """p -= lr g / (√s + eps) / (1 + lr_decay t), where s sums g² and t counts the earlier steps."""
+
+    def compute(
+        self, xp: ArrayModule, lr: float, decay: float, lr_decay: float, eps: float, *tensors: Array,
+        count: int, maximize: bool,
+    ) -> None:  # fmt: skip
+        for p, gradient, step, total in _by_parameter(tensors, count):
+            g = _descent(p, gradient, decay, maximize)
+            total += g * g
+            p -= lr / (1 + lr_decay * step.item()) * g / (xp.sqrt(total) + eps)
+            step += 1
+
+
+class AdadeltaUpdate(Update):
+    """p -= lr d, where d = g √((u + eps) / (v + eps)), for running means u of the earlier d² and v of g²."""
+
+    def compute(
+        self, xp: ArrayModule, lr: float, decay: float, rho: float, eps: float, *tensors: Array,
+        count: int, maximize: bool,
+    ) -> None:  # fmt: skip
+        for p, gradient, step, square, moved in _by_parameter(tensors, count):
+            step += 1
+            g = _descent(p, gradient, decay, maximize)
+            square[...] = rho * square + (1 - rho) * g * g
+            delta = g * xp.sqrt((moved + eps) / (square + eps))
+            moved[...] = rho * moved + (1 - rho) * delta * delta
+            p -= lr * delta
+
+
+class AsgdUpdate(Update):
+    """p = (1 - lambd rate) p - rate g, and the average moves `share` of its way to p. Both are then set for the next
+    step: rate = lr / (1 + lambd lr t)^alpha, and share = 1 / max(t - t0, 1)."""
+
+    scalar_lists = 3
+
+    def compute(
+        self, xp: ArrayModule, lr: float, decay: float, lambd: float, alpha: float, t0: float, *tensors: Array,
+        count: int, maximize: bool,
+    ) -> None:  # fmt: skip
+        for p, gradient, step, rate, share, average in _by_parameter(tensors, count):
+            step += 1
+            p[...] = (1 - lambd * rate.item()) * p - rate.item() * _descent(p, gradient, decay, maximize)
+            average[...] = p if share.item() == 1 else average + share.item() * (p - average)
+            rate[...] = lr / (1 + lambd * lr * step.item()) ** alpha
+            share[...] = 1 / max(step.item() - t0, 1)
+
+
+class RpropUpdate(Update):
+    """p -= size sign(g). A size grows while the sign holds; when that flips it shrinks, and g counts as zero."""
+
+    def compute(
+        self, xp: ArrayModule, shrink: float, grow: float, least: float, most: float, *tensors: Array,
+        count: int, maximize: bool,
+    ) -> None:  # fmt: skip
+        for p, gradient, step, previous, size in _by_parameter(tensors, count):
+            step += 1
+            g = _descent(p, gradient, 0, maximize)
+            holds, flips = g * previous > 0, g * previous < 0
+            size[...] = xp.clip(xp.where(holds, size * grow, xp.where(flips, size * shrink, size)), least, most)
+            previous[...] = xp.where(flips, 0, g)
+            p -= xp.where(previous > 0, size, xp.where(previous < 0, -size, 0))
+
+
+def update(
+    primitive: type[Update], numbers: Sequence[Any], lists: Sequence[Tensors | None], options: Sequence[object]
 ) -> None:
-    """Apply `primitive` to the numbers in `inputs` and the lists that are present."""
-    count = len(lists[0] or ())
-    for tensors in lists:
-        if tensors is not None:
-            if len(tensors) != count:
-                raise ValueError(
-                    f"{primitive.name}: there are {count} parameters, but a list of {len(tensors)} tensors."
-                )
-            inputs += tensors
+    """Apply `primitive` to the lists that are present, of which the first holds the parameters."""
+    count, inputs = len(lists[0] or ()), list(map(float, numbers))
+    tensors: list[Tensor] = []
+    for own in lists:
+        if own is not None:
+            if len(own) != count:
+                raise ValueError(f"{primitive.name}: there are {count} parameters, but a list of {len(own)} tensors.")
+            tensors += own
     if count:
-        bind(primitive, tuple(inputs), (count, *options))
-
-
-def sgd_update(
-    params: Tensors,
-    grads: Tensors,
-    momentum_buffers: Tensors | None,
-    *,
-    lr: float,
-    momentum: float,
-    dampening: float,
-    weight_decay: float,
-    nesterov: bool,
-    maximize: bool,
-) -> None:
-    """One step of SGD. At a parameter's first step, its buffer is zero and the dampening must be too."""
-    options = (bool(maximize), momentum_buffers is not None, bool(nesterov))
-    _update(SgdUpdate, [lr, weight_decay, momentum, dampening], (params, grads, momentum_buffers), options)
-
-
-def adam_update(
-    params: Tensors,
-    grads: Tensors,
-    exp_avgs: Tensors,
-    exp_avg_sqs: Tensors,
-    max_exp_avg_sqs: Tensors | None,
-    steps: Tensors,
-    *,
-    lr: float,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    weight_decay: float,
-    decoupled: bool,
-    maximize: bool,
-) -> None:
-    """One step of Adam, or of AdamW if `decoupled`. It adds one to each of `steps`."""
-    lists = (params, grads, steps, exp_avgs, exp_avg_sqs, max_exp_avg_sqs)
-    options = (bool(maximize), max_exp_avg_sqs is not None, bool(decoupled))
-    _update(AdamUpdate, [lr, weight_decay, beta1, beta2, eps], lists, options)
-
-
-def rmsprop_update(
-    params: Tensors,
-    grads: Tensors,
-    square_avgs: Tensors,
-    grad_avgs: Tensors | None,
-    momentum_buffers: Tensors | None,
-    steps: Tensors,
-    *,
-    lr: float,
-    alpha: float,
-    eps: float,
-    weight_decay: float,
-    momentum: float,
-    maximize: bool,
-) -> None:
-    """One step of RMSprop, centred if there are `grad_avgs`. It adds one to each of `steps`."""
-    lists = (params, grads, steps, square_avgs, grad_avgs, momentum_buffers)
-    options = (bool(maximize), grad_avgs is not None, momentum_buffers is not None)
-    _update(RmspropUpdate, [lr, weight_decay, alpha, eps, momentum], lists, options)
+        bind(primitive, (*inputs, *tensors), (count, *map(bool, options)))

@@ -147,25 +147,10 @@ def next_step(state: State) -> float:
     return float(state["step"].add_(1))
 
 
-def column(states: Sequence[State], name: str) -> list[Tensor]:
-    return [state[name] for state in states]
+def columns(states: Sequence[State], *names: str) -> list[list[Tensor]]:
+    """For each name, that entry of every state."""
+    return [[state[name] for state in states] for name in names]
 
 
 def optional_column(wanted: object, states: Sequence[State], name: str) -> list[Tensor] | None:
-    return column(states, name) if wanted else None
-
-
-def decayed(parameter: Tensor, grad: Tensor, group: ParamGroup) -> Tensor:
-    """Apply weight decay: to the parameter if it is decoupled, or else to the gradient, which is returned."""
-    decay = group["weight_decay"]
-    if decay and group.get("decoupled_weight_decay"):
-        parameter.mul_(1 - float(group["lr"]) * decay)
-    elif decay:
-        return grad.add(parameter, alpha=decay)
-    return grad
-
-
-def track_moments(state: State, grad: Tensor, group: ParamGroup) -> tuple[Tensor, Tensor]:
-    """Update and return Adam's running means of the gradient and of its square."""
-    beta1, beta2 = map(float, group["betas"])
-    return state["exp_avg"].lerp_(grad, 1 - beta1), state["exp_avg_sq"].lerp_(grad.square(), 1 - beta2)
+    return [state[name] for state in states] if wanted else None

@@ -3,7 +3,8 @@
 from typing import ClassVar
 
 from danlu._core.tensor import Tensor
-from danlu.optim._loop import UNIT, FirstOrder, Range, State, decayed, settings
+from danlu._ops.updates import AdadeltaUpdate, update
+from danlu.optim._loop import UNIT, FirstOrder, Range, State, columns, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["Adadelta"]
@@ -30,10 +31,7 @@ class Adadelta(FirstOrder):
     ) -> None:
         super().__init__(params, settings(locals()))
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        state["step"].add_(1)
-        grad, weight, eps = decayed(parameter, grad, group), 1 - group["rho"], group["eps"]
-        v = state["square_avg"].lerp_(grad.square(), weight)
-        delta = (state["acc_delta"] + eps).div_(v + eps).sqrt_().mul_(grad)
-        state["acc_delta"].lerp_(delta.square(), weight)
-        parameter.sub_(delta, alpha=float(group["lr"]))
+    def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
+        numbers = group["lr"], group["weight_decay"], group["rho"], group["eps"]
+        lists = (params, grads, *columns(states, *self._scalars, *self._buffers))
+        update(AdadeltaUpdate, numbers, lists, (group["maximize"],))

@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import danlu
 from danlu._core.tensor import Tensor
-from danlu.optim._loop import NONNEGATIVE, FirstOrder, Range, State, decayed, next_step, scalar, settings
+from danlu._ops.updates import AdagradUpdate, update
+from danlu.optim._loop import NONNEGATIVE, FirstOrder, Range, State, columns, scalar, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["Adagrad"]
@@ -46,10 +47,10 @@ class Adagrad(FirstOrder):
         start = group["initial_accumulator_value"] * (1 + 1j if parameter.is_complex() else 1)
         return {"step": scalar(0), "sum": danlu.full_like(parameter, start)}
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        grad = decayed(parameter, grad, group)
-        rate = float(group["lr"]) / (1 + group["lr_decay"] * (next_step(state) - 1))
-        parameter.addcdiv_(grad, state["sum"].addcmul_(grad, grad).sqrt().add_(group["eps"]), value=-rate)
+    def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
+        numbers = group["lr"], group["weight_decay"], group["lr_decay"], group["eps"]
+        lists = (params, grads, *columns(states, *self._scalars, *self._buffers))
+        update(AdagradUpdate, numbers, lists, (group["maximize"],))
 
     def _update_sparse(self, parameter: Tensor, grad: Tensor, group: ParamGroup) -> None:
         if group["weight_decay"]:

@@ -2,8 +2,8 @@
 
 import danlu
 from danlu._core.tensor import Tensor
-from danlu._ops.updates import adam_update
-from danlu.optim._loop import FirstOrder, State, column, optional_column, settings
+from danlu._ops.updates import AdamUpdate, update
+from danlu.optim._loop import FirstOrder, State, columns, optional_column, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["Adam"]
@@ -40,19 +40,7 @@ class Adam(FirstOrder):
         return super()._new_state(parameter, group) | peak
 
     def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
-        beta1, beta2 = group["betas"]
-        adam_update(
-            params,
-            grads,
-            column(states, "exp_avg"),
-            column(states, "exp_avg_sq"),
-            optional_column(group["amsgrad"], states, "max_exp_avg_sq"),
-            column(states, "step"),
-            lr=float(group["lr"]),
-            beta1=float(beta1),
-            beta2=float(beta2),
-            eps=float(group["eps"]),
-            weight_decay=float(group["weight_decay"]),
-            decoupled=group["decoupled_weight_decay"],
-            maximize=group["maximize"],
-        )
+        numbers = group["lr"], group["weight_decay"], *group["betas"], group["eps"]
+        peaks = optional_column(group["amsgrad"], states, "max_exp_avg_sq")
+        lists = (params, grads, *columns(states, "step", *self._buffers), peaks)
+        update(AdamUpdate, numbers, lists, (group["maximize"], group["amsgrad"], group["decoupled_weight_decay"]))

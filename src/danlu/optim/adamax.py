@@ -1,7 +1,8 @@
 """Adamax (Kingma and Ba, 2014)."""
 
 from danlu._core.tensor import Tensor
-from danlu.optim._loop import FirstOrder, State, decayed, next_step, settings
+from danlu._ops.updates import AdamaxUpdate, update
+from danlu.optim._loop import FirstOrder, State, columns, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["Adamax"]
@@ -27,8 +28,7 @@ class Adamax(FirstOrder):
     ) -> None:
         super().__init__(params, settings(locals()))
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        grad, (beta1, beta2) = decayed(parameter, grad, group), map(float, group["betas"])
-        mean, peak = state["exp_avg"].lerp_(grad, 1 - beta1), state["exp_inf"]
-        peak.mul_(beta2).clamp_min_(grad.abs().add_(group["eps"]))
-        parameter.addcdiv_(mean, peak, value=-float(group["lr"]) / (1 - beta1 ** next_step(state)))
+    def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
+        numbers = group["lr"], group["weight_decay"], *group["betas"], group["eps"]
+        lists = (params, grads, *columns(states, *self._scalars, *self._buffers))
+        update(AdamaxUpdate, numbers, lists, (group["maximize"],))

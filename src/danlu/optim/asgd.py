@@ -2,7 +2,8 @@
 
 import danlu
 from danlu._core.tensor import Tensor
-from danlu.optim._loop import FirstOrder, State, decayed, next_step, scalar, settings
+from danlu._ops.updates import AsgdUpdate, update
+from danlu.optim._loop import FirstOrder, State, columns, scalar, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["ASGD"]
@@ -31,10 +32,7 @@ class ASGD(FirstOrder):
     def _new_state(self, parameter: Tensor, group: ParamGroup) -> State:
         return {"step": scalar(0), "eta": scalar(group["lr"]), "mu": scalar(1), "ax": danlu.zeros_like(parameter)}
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        grad, step = decayed(parameter, grad, group), next_step(state)
-        rate, lr, lambd = float(state["eta"]), float(group["lr"]), group["lambd"]
-        parameter.mul_(1 - lambd * rate).sub_(grad, alpha=rate)
-        state["ax"].lerp_(parameter, float(state["mu"]))
-        state["eta"].fill_(lr / (1 + lambd * lr * step) ** group["alpha"])
-        state["mu"].fill_(1 / max(step - group["t0"], 1))
+    def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
+        numbers = group["lr"], group["weight_decay"], group["lambd"], group["alpha"], group["t0"]
+        lists = (params, grads, *columns(states, *self._scalars, "ax"))
+        update(AsgdUpdate, numbers, lists, (group["maximize"],))

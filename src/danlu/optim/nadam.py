@@ -3,7 +3,8 @@
 from typing import ClassVar
 
 from danlu._core.tensor import Tensor
-from danlu.optim._loop import NONNEGATIVE, FirstOrder, Range, State, decayed, next_step, scalar, settings, track_moments
+from danlu._ops.updates import NadamUpdate, update
+from danlu.optim._loop import NONNEGATIVE, FirstOrder, Range, State, columns, scalar, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["NAdam"]
@@ -36,12 +37,7 @@ class NAdam(FirstOrder):
     def _new_state(self, parameter: Tensor, group: ParamGroup) -> State:
         return super()._new_state(parameter, group) | {"mu_product": scalar(1)}
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        grad, step, (beta1, beta2) = decayed(parameter, grad, group), next_step(state), map(float, group["betas"])
-        now, ahead = (beta1 * (1 - 0.96 ** (t * group["momentum_decay"]) / 2) for t in (step, step + 1))
-        product = float(state["mu_product"].mul_(now))
-        mean, square = track_moments(state, grad, group)
-        direction = (mean * (ahead / (1 - product * ahead))).add_(grad, alpha=(1 - now) / (1 - product))
-        parameter.addcdiv_(
-            direction, (square / (1 - beta2**step)).sqrt_().add_(group["eps"]), value=-float(group["lr"])
-        )
+    def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
+        numbers = group["lr"], group["weight_decay"], *group["betas"], group["eps"], group["momentum_decay"]
+        lists = (params, grads, *columns(states, *self._scalars, *self._buffers))
+        update(NadamUpdate, numbers, lists, (group["maximize"], group["decoupled_weight_decay"]))

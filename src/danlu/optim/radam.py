@@ -1,16 +1,8 @@
 """Rectified Adam (Liu and others, 2019)."""
 
-import math
-
 from danlu._core.tensor import Tensor
-from danlu.optim._loop import (
-    FirstOrder,
-    State,
-    decayed,
-    next_step,
-    settings,
-    track_moments,
-)
+from danlu._ops.updates import RadamUpdate, update
+from danlu.optim._loop import FirstOrder, State, columns, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["RAdam"]
@@ -37,14 +29,7 @@ class RAdam(FirstOrder):
     ) -> None:
         super().__init__(params, settings(locals()))
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        step, (beta1, beta2) = next_step(state), map(float, group["betas"])
-        mean, square = track_moments(state, decayed(parameter, grad, group), group)
-        rate, seen = float(group["lr"]) / (1 - beta1**step), 1 - beta2**step
-        longest = 2 / (1 - beta2) - 1
-        window = longest - 2 * step * beta2**step / seen  # The length of the plain average that `square` resembles.
-        if window <= 5:
-            parameter.sub_(mean, alpha=rate)
-            return
-        now, eventually = ((length - 4) * (length - 2) / length for length in (window, longest))
-        parameter.addcdiv_(mean, square.sqrt().add_(group["eps"]), value=-rate * math.sqrt(seen * now / eventually))
+    def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
+        numbers = group["lr"], group["weight_decay"], *group["betas"], group["eps"]
+        lists = (params, grads, *columns(states, *self._scalars, *self._buffers))
+        update(RadamUpdate, numbers, lists, (group["maximize"], group["decoupled_weight_decay"]))

@@ -4,8 +4,8 @@ from typing import ClassVar
 
 import danlu
 from danlu._core.tensor import Tensor
-from danlu._ops.updates import rmsprop_update
-from danlu.optim._loop import NONNEGATIVE, FirstOrder, Range, State, column, optional_column, settings
+from danlu._ops.updates import RmspropUpdate, update
+from danlu.optim._loop import NONNEGATIVE, FirstOrder, Range, State, columns, optional_column, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["RMSprop"]
@@ -44,17 +44,8 @@ class RMSprop(FirstOrder):
         return state
 
     def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
-        rmsprop_update(
-            params,
-            grads,
-            column(states, "square_avg"),
-            optional_column(group["centered"], states, "grad_avg"),
-            optional_column(group["momentum"], states, "momentum_buffer"),
-            column(states, "step"),
-            lr=float(group["lr"]),
-            alpha=float(group["alpha"]),
-            eps=float(group["eps"]),
-            weight_decay=float(group["weight_decay"]),
-            momentum=float(group["momentum"]),
-            maximize=group["maximize"],
-        )
+        numbers = group["lr"], group["weight_decay"], group["alpha"], group["eps"], group["momentum"]
+        means = optional_column(group["centered"], states, "grad_avg")
+        velocities = optional_column(group["momentum"], states, "momentum_buffer")
+        lists = (params, grads, *columns(states, "step", "square_avg"), means, velocities)
+        update(RmspropUpdate, numbers, lists, (group["maximize"], group["centered"], group["momentum"]))

@@ -4,7 +4,8 @@ from typing import ClassVar
 
 import danlu
 from danlu._core.tensor import Tensor
-from danlu.optim._loop import FirstOrder, Range, State, scalar, settings
+from danlu._ops.updates import RpropUpdate, update
+from danlu.optim._loop import FirstOrder, Range, State, columns, scalar, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["Rprop"]
@@ -38,9 +39,7 @@ class Rprop(FirstOrder):
         size = float(group["lr"]) * (1 + 1j if parameter.is_complex() else 1)
         return {"step": scalar(0), "prev": danlu.zeros_like(parameter), "step_size": danlu.full_like(parameter, size)}
 
-    def _update(self, parameter: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        state["step"].add_(1)
-        (shrink, grow), size, agreement = group["etas"], state["step_size"], grad * state["prev"]
-        size.copy_(danlu.where(agreement > 0, size * grow, danlu.where(agreement < 0, size * shrink, size)))
-        state["prev"].copy_(danlu.where(agreement < 0, 0.0, grad))
-        parameter.addcmul_(state["prev"].sign(), size.clamp_(*group["step_sizes"]), value=-1)
+    def _update_all(self, params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup) -> None:
+        numbers = *group["etas"], *group["step_sizes"]
+        lists = (params, grads, *columns(states, "step", "prev", "step_size"))
+        update(RpropUpdate, numbers, lists, (group["maximize"],))

@@ -2,7 +2,7 @@
 
 import danlu
 from danlu._core.tensor import Tensor
-from danlu._ops.updates import sgd_update
+from danlu._ops.updates import SgdUpdate, update
 from danlu.optim._loop import FirstOrder, State, optional_column, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
@@ -67,14 +67,6 @@ class SGD(FirstOrder):
     def _descend(
         params: list[Tensor], grads: list[Tensor], states: list[State], group: ParamGroup, dampening: float
     ) -> None:
-        sgd_update(
-            params,
-            grads,
-            optional_column(group["momentum"], states, "momentum_buffer"),
-            lr=float(group["lr"]),
-            momentum=float(group["momentum"]),
-            dampening=float(dampening),
-            weight_decay=float(group["weight_decay"]),
-            nesterov=group["nesterov"],
-            maximize=group["maximize"],
-        )
+        numbers = group["lr"], group["weight_decay"], group["momentum"], dampening
+        lists = (params, grads, optional_column(group["momentum"], states, "momentum_buffer"))
+        update(SgdUpdate, numbers, lists, (group["maximize"], group["momentum"], group["nesterov"]))

@@ -4,14 +4,7 @@ import math
 from typing import ClassVar
 
 from danlu._core.tensor import Tensor
-from danlu.optim._loop import (
-    POSITIVE,
-    FirstOrder,
-    Range,
-    State,
-    settings,
-    track_moments,
-)
+from danlu.optim._loop import POSITIVE, FirstOrder, Range, State, settings
 from danlu.optim.optimizer import ParamGroup, ParamsT
 
 __all__ = ["SparseAdam"]
@@ -53,8 +46,9 @@ class SparseAdam(FirstOrder):
         self._update_rows(parameter, grad, state, group)
 
     def _update(self, parameter: Tensor, grad: Tensor, state: State, group: ParamGroup) -> None:
-        mean, square = track_moments(state, grad, group)
-        first, second = (1 - float(beta) ** state["step"] for beta in group["betas"])
+        beta1, beta2 = map(float, group["betas"])
+        mean, square = state["exp_avg"].lerp_(grad, 1 - beta1), state["exp_avg_sq"].lerp_(grad.square(), 1 - beta2)
+        first, second = 1 - beta1 ** state["step"], 1 - beta2 ** state["step"]
         parameter.addcdiv_(
             mean, square.sqrt().add_(group["eps"]), value=-float(group["lr"]) * math.sqrt(second) / first
         )
