@@ -30,7 +30,9 @@ void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a, const T
               int64_t c_stride, bool accumulate) {
   products::Tile<T> tile;
   tile.a_step = a.column_stride, tile.b_step = b_stride, tile.depth = depth, tile.accumulate = accumulate;
-  for (int64_t column = 0; column < columns; column += products::kPanel<T>) {
+  tile.panel_step = products::kPanel<T>;
+  for (int64_t column = 0; column < columns; column += tile.panels * products::kPanel<T>) {
+    tile.panels = std::max<int64_t>((columns - column) / products::kPanel<T>, 1);
     const int64_t width = std::min(products::kPanel<T>, columns - column);
     const int64_t height = products::even_part(rows, products::tile_rows<T>(width));
     tile.b = b + column;

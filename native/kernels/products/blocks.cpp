@@ -26,7 +26,6 @@ struct Panels {
 template <class S, class T = Compute<S>>
 void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_slab) {
   const int64_t height = even_part(p.m, tile_rows<T>(p.n));
-  const Epilogue<T> rest = p.epilogue.after_bias();
   // The hardware prefetcher cannot follow short rows that are read side by side, nor writes that come so fast.
   const auto streams = [&](int64_t length) {
     return length * sizeof(S) <= 1024 && p.m * length * sizeof(S) > (128 << 10);
@@ -40,12 +39,15 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
   tile.depth = words<S>(p.k);
   tile.accumulate = p.accumulate;
   tile.paired = paired<S>();
+  tile.panel_step = kPanel<T> * b.spread;
+  const Epilogue<T> rest = p.epilogue.enter(tile, p.c);
   if (b.ahead) tile.ahead_step = std::min<int64_t>(64, ceil_div(kPanel<T> * sizeof(T), ceil_div(p.m, height)));
   if (draw_slab) {
     const int64_t bytes = (p.m > p.n ? p.a.column_stride : p.b.row_stride) * sizeof(S) * terms_per_word<S>();
     tile.ahead_step = std::min<int64_t>(64, ceil_div(bytes, ceil_div(p.m, height) * ceil_div(p.n, kPanel<T>)));
     tile.ahead = p.m > p.n ? p.a.at(0, p.k) : p.b.at(p.k, 0);
   }
+  tile.ahead_panel_step = draw_slab ? tile.depth * tile.ahead_step : b.ahead ? tile.panel_step * sizeof(T) : 0;
   for (int64_t i = 0, pass = 0; i < p.m; i += height, ++pass) {
     const int64_t rows = std::min(height, p.m - i);
     const bool stripped = kNarrow<S> && !a.data;
@@ -56,7 +58,8 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
       const int64_t later = (i + 2 * height + r) * p.c_stride;
       if (draw_c) p.rounded ? prefetch(p.rounded + later, p.n) : prefetch(p.c + later, p.n);
     }
-    for (int64_t j = 0; j < p.n; j += kPanel<T>) {
+    for (int64_t j = 0; j < p.n; j += tile.panels * kPanel<T>) {
+      tile.panels = kNarrow<S> && p.rounded ? 1 : std::max<int64_t>((p.n - j) / kPanel<T>, 1);
       tile.b = b.first + j * b.spread;
       if (b.ahead) {
         tile.ahead = reinterpret_cast<const char*>(b.ahead + j * b.spread) + pass * tile.depth * tile.ahead_step;
@@ -68,7 +71,7 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
         multiply_tile_into(targets, tile, rows, std::min(kPanel<T>, p.n - j));
       };
       kNarrow<S>&& p.rounded ? multiply_into(p.rounded) : multiply_into(p.c);
-      if (draw_slab) tile.ahead = static_cast<const char*>(tile.ahead) + tile.depth * tile.ahead_step;
+      if (draw_slab) tile.ahead = static_cast<const char*>(tile.ahead) + tile.panels * tile.ahead_panel_step;
     }
     if (!rest.empty()) rest.from(i * p.c_stride, 0).apply(p.c + i * p.c_stride, p.c_stride, rows, p.n);
   }

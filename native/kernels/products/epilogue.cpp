@@ -9,20 +9,18 @@ namespace danlu::products {
 template <class T>
 void Epilogue<T>::apply(T* c, int64_t c_stride, int64_t rows, int64_t columns) const {
   if (empty()) return;
-  constexpr int64_t lanes = simd::kLanes<T>;
   for (int64_t r = 0; r < rows; ++r) {
-    for (int64_t j = 0; j < columns; j += lanes) {
-      const int64_t count = std::min(lanes, columns - j), at = r * c_stride + j;
-      const auto read = [=](const T* from) {
-        return count == lanes ? simd::load(from) : simd::load_partial(from, count);
-      };
-      simd::Vec<T> value = read(c + at);
-      if (bias) value += read(bias + j);
-      if (residual) value += read(residual + at);
-      if (activation == Activation::Relu) value = simd::max_or_second(simd::Vec<T>{}, value);
-      if (activation == Activation::Gelu) value = simd::gelu(value);
-      count == lanes ? simd::store(c + at, value) : simd::store_partial(c + at, value, count);
+    T* row = c + r * c_stride;
+    const auto change = [=](auto f) DANLU_ALWAYS {
+      simd::for_each_vector<T>(columns, [=](int64_t j, int64_t count) DANLU_ALWAYS {
+        simd::write(row + j, f(simd::read(row + j, count), j, count), count);
+      });
+    };
+    for (const T* term : {bias, residual ? residual + r * c_stride : nullptr}) {
+      if (term) change([=](auto x, int64_t j, int64_t count) DANLU_ALWAYS { return x + simd::read(term + j, count); });
     }
+    if (activation == Activation::Relu) change([](auto x, auto...) { return simd::max_or_second(simd::Vec<T>{}, x); });
+    if (activation == Activation::Gelu) change([](auto x, auto...) DANLU_ALWAYS { return simd::gelu(x); });
   }
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/products.h"
+#include "kernels/products/microkernel.h"
 
 namespace danlu::products {
 
@@ -11,7 +12,7 @@ namespace danlu::products {
 template <class T>
 struct Epilogue {
   const T* bias = nullptr;      // one for each column
-  const T* residual = nullptr;  // laid out like C
+  const T* residual = nullptr;  // laid out like C, and apart from it
   Activation activation = Activation::None;
 
   bool empty() const { return !bias && !residual && activation == Activation::None; }
@@ -23,6 +24,13 @@ struct Epilogue {
 
   // What is left once the microkernel has added the bias.
   Epilogue after_bias() const { return {nullptr, residual, activation}; }
+
+  // Leaves to `tile` what it can do in registers, for the C at `c`, and returns what is left. The caller sets the bias.
+  Epilogue enter(Tile<T>& tile, const T* c) const {
+    tile.residual = residual ? reinterpret_cast<intptr_t>(residual) - reinterpret_cast<intptr_t>(c) : 0;
+    tile.relu = activation == Activation::Relu;
+    return {nullptr, nullptr, tile.relu ? Activation::None : activation};
+  }
 
   void apply(T* c, int64_t c_stride, int64_t rows, int64_t columns) const;
 };

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "kernels/products/microkernel_avx2.h"
+
 #define DANLU_UNROLLED _Pragma("GCC unroll 8")
 
 namespace danlu::products {
@@ -75,63 +77,79 @@ DANLU_INLINE Vec<T> broadcast_word(const T* word) {
   }
 }
 
-// Out of line, so that the many tiles share it.
 template <class T>
-__attribute__((noinline)) void store_edge(T* target, Vec<T> sum, int64_t count, bool accumulate) {
-  simd::store_partial(target, accumulate ? sum + simd::load_partial(target, count) : sum, count);
+const T* residual_of(const Tile<T>& tile, const T* c) {
+  return reinterpret_cast<const T*>(reinterpret_cast<intptr_t>(c) + tile.residual);
+}
+
+// Finishes a tile that ends inside a vector. Out of line, so that the many tiles share it.
+template <class T>
+__attribute__((noinline)) void store_ragged(const Tile<T>& tile, const Vec<T>* sums, int64_t rows, int64_t columns) {
+  for (int64_t r = 0; r < rows; ++r) {
+    simd::for_each_vector<T>(columns, [&](int64_t j, int64_t count) DANLU_ALWAYS {
+      Vec<T> sum = *sums++;
+      T* c = tile.c[r] + j;
+      if (tile.accumulate) sum += simd::read(c, count);
+      if (tile.residual) sum += simd::read(residual_of(tile, c), count);
+      simd::write(c, tile.relu ? simd::max_or_second(Vec<T>{}, sum) : sum, count);
+    });
+  }
 }
 
 template <class T, int Rows, int Vectors, bool Paired>
 void register_tile(const Tile<T>& tile, int64_t columns) {
   constexpr int lanes = kLanes<T>, last = Vectors - 1;
   const int64_t edge = columns - last * lanes;
-  Vec<T> sums[Rows][Vectors];
-  DANLU_UNROLLED for (int v = 0; v < Vectors; ++v) {
-    Vec<T> start{};
-    if (tile.bias)
-      start = v < last ? simd::load(tile.bias + v * lanes) : simd::load_partial(tile.bias + v * lanes, edge);
-    DANLU_UNROLLED for (int r = 0; r < Rows; ++r) sums[r][v] = start;
-  }
   const T* a[Rows];
-  DANLU_UNROLLED for (int r = 0; r < Rows; ++r) {
-    a[r] = tile.a[r];
-    DANLU_UNROLLED for (int v = 0; v < Vectors; v += 64 / simd::kVectorBytes)
-        __builtin_prefetch(tile.c[r] + v * lanes, 1);
-  }
+  DANLU_UNROLLED for (int r = 0; r < Rows; ++r) a[r] = tile.a[r];
+  const auto each_sum = [](auto f) DANLU_ALWAYS {
+    DANLU_UNROLLED for (int r = 0; r < Rows; ++r) { DANLU_UNROLLED for (int v = 0; v < Vectors; ++v) f(r, v); }
+  };
 
-  const int64_t a_step = tile.a_step, b_step = tile.b_step, ahead_step = tile.ahead_step;
-  auto ahead = reinterpret_cast<uintptr_t>(tile.ahead ? tile.ahead : &tile);
-  for (const Block *block = tile.blocks, *end = block + tile.block_count; block != end; ++block) {
-    int64_t at = block->a;
-    const T* b = tile.b + block->b;
-    for (int64_t k = tile.depth; k > 0; --k, at += a_step, b += b_step) {
-      asm("" : "+r"(at));  // One index for all rows: the compiler would step a pointer for each.
-      __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-      ahead += ahead_step;
-      Vec<T> row[Vectors];
-      DANLU_UNROLLED for (int v = 0; v < Vectors; ++v) row[v] = simd::load(b + v * lanes);
-      DANLU_UNROLLED for (int r = 0; r < Rows; ++r) {
-        const Vec<T> factor = broadcast_word<Paired>(a[r] + at);
-        DANLU_UNROLLED for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add<Paired>(factor, row[v], sums[r][v]);
-      }
-    }
-  }
-
-  const bool accumulate = tile.accumulate;
-  Vec<T> ragged[Rows];
-  DANLU_UNROLLED for (int r = 0; r < Rows; ++r) {
-    T* c = tile.c[r];
+  for (int64_t panel = 0, j = 0; panel < tile.panels; ++panel, j += kPanel<T>) {
+    Vec<T> sums[Rows][Vectors];
     DANLU_UNROLLED for (int v = 0; v < Vectors; ++v) {
-      if (v == last && edge < lanes) {
-        ragged[r] = sums[r][v];
-      } else {
-        simd::store(c + v * lanes, accumulate ? sums[r][v] + simd::load(c + v * lanes) : sums[r][v]);
+      Vec<T> start{};
+      if (tile.bias) start = simd::read(tile.bias + j + v * lanes, v < last ? lanes : edge);
+      DANLU_UNROLLED for (int r = 0; r < Rows; ++r) sums[r][v] = start;
+    }
+    each_sum([&](int r, int v) DANLU_ALWAYS {
+      if (v % (64 / simd::kVectorBytes) == 0) __builtin_prefetch(tile.c[r] + j + v * lanes, 1);
+    });
+
+    const int64_t a_step = tile.a_step, b_step = tile.b_step, ahead_step = tile.ahead_step;
+    auto ahead = reinterpret_cast<uintptr_t>(tile.ahead ? tile.ahead : &tile) + panel * tile.ahead_panel_step;
+    for (const Block *block = tile.blocks, *end = block + tile.block_count; block != end; ++block) {
+      int64_t at = block->a;
+      const T* b = tile.b + panel * tile.panel_step + block->b;
+      for (int64_t k = tile.depth; k > 0; --k, at += a_step, b += b_step) {
+        asm("" : "+r"(at));  // One index for all rows: the compiler would step a pointer for each.
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+        ahead += ahead_step;
+        Vec<T> row[Vectors];
+        DANLU_UNROLLED for (int v = 0; v < Vectors; ++v) row[v] = simd::load(b + v * lanes);
+        DANLU_UNROLLED for (int r = 0; r < Rows; ++r) {
+          const Vec<T> factor = broadcast_word<Paired>(a[r] + at);
+          DANLU_UNROLLED for (int v = 0; v < Vectors; ++v) sums[r][v] =
+              multiply_add<Paired>(factor, row[v], sums[r][v]);
+        }
       }
     }
-  }
-  if (edge < lanes) {
-#pragma GCC unroll 1
-    for (int r = 0; r < Rows; ++r) store_edge(tile.c[r] + last * lanes, ragged[r], edge, accumulate);
+
+    if (edge < lanes) {
+      Vec<T> all[Rows * Vectors];
+      each_sum([&](int r, int v) DANLU_ALWAYS { all[r * Vectors + v] = sums[r][v]; });
+      return store_ragged(tile, all, Rows, columns);
+    }
+    const auto c = [&](int r, int v) DANLU_ALWAYS { return tile.c[r] + j + v * lanes; };
+    if (tile.accumulate) each_sum([&](int r, int v) DANLU_ALWAYS { sums[r][v] += simd::load(c(r, v)); });
+    if (tile.residual)
+      each_sum([&](int r, int v) DANLU_ALWAYS { sums[r][v] += simd::load(residual_of(tile, c(r, v))); });
+    if (tile.relu) each_sum([&](int r, int v) DANLU_ALWAYS { sums[r][v] = simd::max_or_second(Vec<T>{}, sums[r][v]); });
+    DANLU_UNROLLED for (int r = 0; r < Rows; ++r) {
+      T* row = c(r, 0);
+      DANLU_UNROLLED for (int v = 0; v < Vectors; ++v) simd::store(row + v * lanes, sums[r][v]);
+    }
   }
 }
 
@@ -187,6 +205,11 @@ const bool cpu_multiplies_pairs = false;
 
 template <class T>
 void multiply_tile(const Tile<T>& tile, int64_t rows, int64_t columns) {
+#if defined(DANLU_WRITTEN_TILES)
+  if constexpr (std::is_same_v<T, float>) {
+    if (columns == kPanel<T> && rows >= kFewestWrittenRows) return multiply_written_tile(tile, rows);
+  }
+#endif
   const auto &tiles = tile.paired ? kTiles < T, kMayPair<BFloat16> && sizeof(T) == 4 > : kTiles<T, false>;
   tiles[static_cast<uint64_t>(columns - 1) / kLanes<T> * kMaxRows + rows - 1](tile, columns);
 }

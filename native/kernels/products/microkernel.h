@@ -66,13 +66,19 @@ struct Tile {
   // Memory that a later tile needs: it is drawn into L2, `ahead_step` bytes for each step of the sum.
   const void* ahead = nullptr;
   int64_t ahead_step = 0;
+  // So many tiles side by side share the rows of A. Their parts of B, and of `ahead`, lie so far apart.
+  int64_t panels = 1, panel_step = 0, ahead_panel_step = 0;
+  // The finish: adds what lies so many bytes after each element of C, unless that is 0; then clamps at zero.
+  intptr_t residual = 0;
+  bool relu = false;
 };
 
-// 1 <= columns <= kPanel<T> and 1 <= rows <= tile_rows<T>(columns).
+// 1 <= columns <= kPanel<T> and 1 <= rows <= tile_rows<T>(columns). Several panels must be whole ones.
 template <class T>
 void multiply_tile(const Tile<T>& tile, int64_t rows, int64_t columns);
 
-// The same into rows of any stored type, which take the place of `tile.c`. Nothing can be added to bfloat16.
+// The same into rows of any stored type, which take the place of `tile.c`. bfloat16 takes one panel, and
+// nothing can be added to it.
 void multiply_tile_into(BFloat16* const* c, Tile<float>& tile, int64_t rows, int64_t columns);
 
 template <class T>
