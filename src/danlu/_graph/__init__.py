@@ -1,0 +1,1 @@
+"""The graph modes: `compile`, `hybridize` and `autobatch`."""
