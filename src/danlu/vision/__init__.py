@@ -1,5 +1,25 @@
-"""Images: data sets, transforms and grids, under torchvision's names."""
+"""Images: data sets, transforms, models and detection operators, under torchvision's names. Each loads on first use."""
 
-from danlu.vision import datasets, transforms, utils
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-__all__ = ["datasets", "transforms", "utils"]
+if TYPE_CHECKING:
+    from danlu.vision import datasets, io, models, ops, transforms, tv_tensors, utils
+
+__all__ = ["datasets", "get_image_backend", "io", "models", "ops", "transforms", "tv_tensors", "utils"]
+
+
+def get_image_backend() -> str:
+    """The library that decodes images: always Pillow."""
+    return "PIL"
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return importlib.import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,4 +1,4 @@
-"""Many images as one picture."""
+"""Many images as one picture, and drawing on an image."""
 
 import os
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from PIL import Image
 
 import danlu
 from danlu._core.tensor import Tensor
+from danlu.vision._drawing import draw_bounding_boxes, draw_keypoints, draw_segmentation_masks
 
-__all__ = ["make_grid", "save_image"]
+__all__ = ["draw_bounding_boxes", "draw_keypoints", "draw_segmentation_masks", "make_grid", "save_image"]
 
 
 def make_grid(

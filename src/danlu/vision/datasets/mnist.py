@@ -55,9 +55,12 @@ class MNIST(_ImagesInMemory):
                     download_and_extract_archive(mirror + name, self.raw_folder, filename=name, md5=md5)
                     break
                 except (OSError, RuntimeError) as error:
-                    failures.append(f"\n  {mirror}{name}: {error}")
+                    failures.append(f"\n  {mirror}{name}: {error.__cause__ or error}")
             else:
-                raise RuntimeError(f"{type(self).__name__}: could not download {name}:{''.join(failures)}")
+                raise RuntimeError(
+                    f"{type(self).__name__}: could not download {name}:{''.join(failures)}\nGet the files "
+                    f"{', '.join(name for name, _ in self.resources)} by other means and put them in {self.raw_folder}."
+                )
 
     def _read(self) -> None:
         part = "train" if self.train else "t10k"

@@ -2,11 +2,17 @@
 
 import os
 from pathlib import Path
+from urllib.error import URLError
 from urllib.parse import urlparse
 
 __all__ = ["check_integrity", "download_and_extract_archive", "download_url", "extract_archive"]
 
 PathLike = str | os.PathLike[str]
+
+
+class _Unreachable(URLError):
+    def __str__(self) -> str:
+        return str(self.reason)
 
 
 def check_integrity(fpath: PathLike, md5: str | None = None) -> bool:
@@ -27,7 +33,12 @@ def download_url(url: str, root: PathLike, filename: PathLike | None = None, md5
     path = _destination(url, root, filename)
     if not check_integrity(path, md5):
         path.parent.mkdir(parents=True, exist_ok=True)
-        download(url, path, "md5", md5)
+        try:
+            download(url, path, "md5", md5)
+        except URLError as error:
+            raise _Unreachable(
+                f"could not fetch {url} ({error}). Get that file by other means, save it as {path}, and run this again."
+            ) from error
 
 
 def extract_archive(from_path: PathLike, to_path: PathLike | None = None, remove_finished: bool = False) -> str:

@@ -45,6 +45,13 @@ class VisionDataset(Dataset[Any]):
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} does not define __len__.")
 
+    def _transformed(self, image: Any, target: Any) -> tuple[Any, Any]:
+        """For sets that take `transforms`. A `transform` that was assigned later counts too."""
+        if self.transforms is None or getattr(self.transforms, "func", None) is _apply_both:
+            return _apply_both(self.transform, self.target_transform, image, target)
+        image, target = self.transforms(image, target)
+        return image, target
+
     def extra_repr(self) -> str:
         return ""
 
