@@ -18,4 +18,5 @@ MOVED: dict[str, dict[str, str]] = {
     "multiprocessing.queue": {ANYTHING: "multiprocessing.queues"},
     "multiprocessing.reductions": {"ForkingPickler": "multiprocessing.reduction:ForkingPickler"},
     "nn.functional": {"Tensor": "danlu:Tensor", "_Reduction": "danlu.nn._reduction", "torch": "danlu", **_TUPLES},
+    **{f"vision.ops.{kind}iou_loss": {ANYTHING: "danlu.vision.ops"} for kind in "cdg"},
 }
