@@ -14,7 +14,7 @@ using namespace simd;
 using namespace detection;
 using products::Matrix;
 
-constexpr int64_t kGrain = 1 << 13;  // elements of the result that are worth a thread
+constexpr int64_t kGrain = 1 << 12;  // elements of the result that are worth a thread
 
 // Copies to a matrix of which either the rows or the columns are contiguous.
 template <class T>
@@ -33,124 +33,140 @@ struct Task {
   int64_t row, rows, column, columns;  // its bins
   int64_t channels, block;             // how many it has, and how many the stage has room for
   T *map, *pooled, *places;            // at its first channel, and the last two at its first bin
-  T *stage, *tile;                     // (pixels, block) and (2, bins, block)
+  T* tile;                             // (2, bins, block): the values of one box, and their places
+  int64_t channel_stride;              // in the map
 
   int64_t bins() const { return rows * columns; }
 };
 
-// Calls f(stage, map, count) for the span of each row that the task's boxes touch.
+// The span of each row that a task's boxes touch.
 template <class T>
 class Spans {
  public:
   explicit Spans(const Task<T>& task) : task_(task), spans_(task.r.maps[2], {task.r.maps[3], 0}) {
     for (int64_t box : task.boxes) {
+      const auto down = task.down.of(box, task.row, task.rows), across = task.across.of(box, task.column, task.columns);
       int64_t first = task.r.maps[3], last = 0;
-      for (const Tap<T>& x : task.across.of(box, task.column, task.columns)) {
-        first = std::min(first, x.at), last = std::max(last, x.at + 1);
-      }
-      for (const Tap<T>& y : task.down.of(box, task.row, task.rows)) {
+      for (const Tap<T>& x : across) first = std::min(first, x.at), last = std::max(last, x.at + 1);
+      for (const Tap<T>& y : down) {
         spans_[y.at] = {std::min(spans_[y.at].first, first), std::max(spans_[y.at].second, last)};
       }
+      taps_ += down.size() * across.size();
     }
   }
 
+  // Otherwise so few of these pixels are read that it is quicker to take them from the map, one by one.
+  bool worth_staging() const {
+    int64_t pixels = 0;
+    for (const auto& [first, last] : spans_) pixels += std::max<int64_t>(last - first, 0);
+    return task_.block > 1 && 3 * taps_ > (task_.channel_stride == 1 ? 1 : 2) * pixels;
+  }
+
+  // Calls f(stage, map, count) for each span.
   template <class F>
-  void each(F f) const {
+  void each(T* stage, F f) const {
     for (int64_t y = 0; y < task_.r.maps[2]; ++y) {
       const auto [first, last] = spans_[y];
       const int64_t pixel = y * task_.r.maps[3] + first;
-      if (first < last) f(task_.stage + pixel * task_.block, task_.map + pixel * task_.r.map_strides[2], last - first);
+      if (first < last) f(stage + pixel * task_.block, task_.map + pixel * task_.r.map_strides[2], last - first);
     }
   }
 
  private:
   const Task<T>& task_;
   std::vector<std::pair<int64_t, int64_t>> spans_;
+  int64_t taps_ = 0;
 };
 
-// One box, between the stage and the tile, for a block of `N` vectors of `L` lanes.
+// One box, between `pixels` and `cell` of the tile, for `N` vectors of `L` channels. Single lanes work on the map
+// itself.
 template <class T, int L, int N, RegionPass Pass>
-void pool_box(const Task<T>& task, int64_t box) {
-  using V = Vec<T, L>;
-  using Places = Vec<Integer<T>, L>;
-  const int64_t width = task.r.maps[3];
-  V *const stage = reinterpret_cast<V*>(task.stage), *cell = reinterpret_cast<V*>(task.tile);
+void pool_channels(const Task<T>& task, int64_t box, T* pixels, T* cell) {
+  using V = std::conditional_t<L == 1, T, Vec<T>>;
+  using Places = std::conditional_t<L == 1, Integer<T>, Mask<T>>;
+  const int64_t width = task.r.maps[3], block = task.block, beyond = task.bins() * block;
+  const int64_t per_pixel = L == 1 ? task.r.map_strides[2] : L * N, per_vector = L == 1 ? task.channel_stride : 1;
   for (int64_t i = task.row; i < task.row + task.rows; ++i) {
     const auto down = task.down.of(box, i);
-    for (int64_t j = task.column; j < task.column + task.columns; ++j, cell += N) {
+    for (int64_t j = task.column; j < task.column + task.columns; ++j, cell += block) {
       const auto across = task.across.of(box, j);
+      const bool seeks = Pass == RegionPass::Max && !down.empty() && !across.empty();
+      const T start = seeks ? std::numeric_limits<T>::lowest() : 0;
       V held[N];
       Places places[N];
-      const T lowest = down.empty() || across.empty() ? 0 : std::numeric_limits<T>::lowest();
       for (int k = 0; k < N; ++k) {
-        held[k] = Pass == RegionPass::AverageBackward ? cell[k] : V{} + (Pass == RegionPass::Max ? lowest : 0);
+        held[k] = Pass == RegionPass::AverageBackward ? reinterpret_cast<V*>(cell)[k] : V{} + start;
         places[k] = Places{} - 1;
       }
       for (const Tap<T> y : down) {
         for (const Tap<T> x : across) {
           const int64_t at = y.at * width + x.at;
           const T weight = y.weight * x.weight;
-          V* pixel = stage + at * N;
 #pragma GCC unroll 4
           for (int k = 0; k < N; ++k) {
+            V& pixel = reinterpret_cast<V*>(pixels + at * per_pixel)[k * per_vector];
             if constexpr (Pass == RegionPass::Average) {
-              held[k] += weight * pixel[k];
+              held[k] += weight * pixel;
             } else if constexpr (Pass == RegionPass::AverageBackward) {
-              pixel[k] += weight * held[k];
+              pixel += weight * held[k];
             } else {
-              places[k] = pixel[k] > held[k] ? Places{} + static_cast<Integer<T>>(at) : places[k];
-              held[k] = max_or_second(pixel[k], held[k]);
+              places[k] = pixel > held[k] ? Places{} + static_cast<Integer<T>>(at) : places[k];
+              held[k] = pixel > held[k] ? pixel : held[k];
             }
           }
         }
       }
       for (int k = 0; k < N && Pass != RegionPass::AverageBackward; ++k) {
-        cell[k] = held[k];
-        if (Pass == RegionPass::Max) cell[task.bins() * N + k] = bit_cast<V>(places[k]);
+        reinterpret_cast<V*>(cell)[k] = held[k];
+        if (Pass == RegionPass::Max) reinterpret_cast<Places*>(cell + beyond)[k] = places[k];
       }
     }
   }
 }
 
 template <class T, RegionPass Pass>
-auto box_function(int64_t block) {
-  constexpr int lanes = kLanes<T>;
-  return block == 1 ? pool_box<T, 1, 1, Pass> : block == lanes ? pool_box<T, lanes, 1, Pass> : pool_box<T, lanes, 4, Pass>;
+void pool_box(const Task<T>& task, int64_t box, T* stage) {
+  if (stage && task.block == kLanes<T>) return pool_channels<T, kLanes<T>, 1, Pass>(task, box, stage, task.tile);
+  if (stage) return pool_channels<T, kLanes<T>, 4, Pass>(task, box, stage, task.tile);
+  for (int64_t c = 0, step; c < task.channels; c += step) {
+    step = c + 4 <= task.channels ? 4 : 1;
+    const auto pool = step == 4 ? pool_channels<T, 1, 4, Pass> : pool_channels<T, 1, 1, Pass>;
+    pool(task, box, task.map + c * task.channel_stride, task.tile + c);
+  }
 }
 
 template <class T>
-void forward(const Task<T>& task, int64_t channel_stride) {
+void run_task(const Task<T>& task) {
   const Regions& r = task.r;
   const auto [per_box, per_channel, per_bin] = r.pooled_strides;
-  Spans<T>(task).each([&](T* stage, const T* map, int64_t count) {
-    if (task.channels < task.block) std::fill_n(stage, count * task.block, 0);  // stale bits could be slow denormals
-    move<T>(stage, task.block, 1, {map, r.map_strides[2], channel_stride}, count, task.channels);
-  });
-  const auto pool =
-      task.places ? box_function<T, RegionPass::Max>(task.block) : box_function<T, RegionPass::Average>(task.block);
+  const bool back = r.pass == RegionPass::AverageBackward;
+  const Spans<T> spans(task);
+  const Scratch<T> memory = spans.worth_staging() ? Scratch<T>(r.maps[2] * r.maps[3] * task.block) : Scratch<T>();
+  T* const stage = memory.data();
+  if (stage) {
+    spans.each(stage, [&](T* staged, const T* map, int64_t count) {
+      // Stale bits in unused lanes could be denormals, which are slow.
+      if (back || task.channels < task.block) std::fill_n(staged, count * task.block, 0);
+      if (!back) move<T>(staged, task.block, 1, {map, r.map_strides[2], task.channel_stride}, count, task.channels);
+    });
+  }
+  const Matrix<T> tile{task.tile, task.block, 1};
+  std::fill_n(task.tile, task.bins() * task.block, 0);
   for (int64_t box : task.boxes) {
-    pool(task, box);
-    const Matrix<T> tile{task.tile, task.block, 1};
-    move(task.pooled + box * per_box, per_bin, per_channel, tile, task.bins(), task.channels);
+    T* pooled = task.pooled + box * per_box;
+    if (back) {
+      move<T>(task.tile, task.block, 1, {pooled, per_bin, per_channel}, task.bins(), task.channels);
+      pool_box<T, RegionPass::AverageBackward>(task, box, stage);
+      continue;
+    }
+    (task.places ? pool_box<T, RegionPass::Max> : pool_box<T, RegionPass::Average>)(task, box, stage);
+    move(pooled, per_bin, per_channel, tile, task.bins(), task.channels);
     if (!task.places) continue;
     move(task.places + box * per_box, per_bin, per_channel, tile.from(task.bins(), 0), task.bins(), task.channels);
   }
-}
-
-template <class T>
-void backward(const Task<T>& task, int64_t channel_stride) {
-  const Regions& r = task.r;
-  const auto [per_box, per_channel, per_bin] = r.pooled_strides;
-  const Spans<T> spans(task);
-  spans.each([&](T* stage, T*, int64_t count) { std::fill_n(stage, count * task.block, 0); });
-  std::fill_n(task.tile, task.bins() * task.block, 0);
-  const auto spread = box_function<T, RegionPass::AverageBackward>(task.block);
-  for (int64_t box : task.boxes) {
-    move<T>(task.tile, task.block, 1, {task.pooled + box * per_box, per_bin, per_channel}, task.bins(), task.channels);
-    spread(task, box);
-  }
-  spans.each([&](const T* stage, T* map, int64_t count) {
-    move<T>(map, r.map_strides[2], channel_stride, {stage, task.block, 1}, count, task.channels);
+  if (!stage || !back) return;
+  spans.each(stage, [&](const T* staged, T* map, int64_t count) {
+    move<T>(map, r.map_strides[2], task.channel_stride, {staged, task.block, 1}, count, task.channels);
   });
 }
 
@@ -186,14 +202,23 @@ class RegionPooling final : public Kernel {
       const int64_t count = members[image].size(), first = count * share / shares, last = count * (share + 1) / shares;
       if (first == last) return;
       const int64_t at = channel * r_.pooled_strides[1] + set * r_.pooled_strides[2];
-      const Scratch<T> stage(pixels_ * block), tile(2 * bins_ * block);
-      const Task<T> task{r_, down, across, {members[image].data() + first, members[image].data() + last},
-                         set / r_.pooled[3], r_.sensitive ? 1 : r_.pooled[2],
-                         set % r_.pooled[3], r_.sensitive ? 1 : r_.pooled[3],
-                         std::min(block, channels - channel), block,
+      const Scratch<T> tile(2 * bins_ * block);
+      const Task<T> task{r_,
+                         down,
+                         across,
+                         {members[image].data() + first, members[image].data() + last},
+                         set / r_.pooled[3],
+                         r_.sensitive ? 1 : r_.pooled[2],
+                         set % r_.pooled[3],
+                         r_.sensitive ? 1 : r_.pooled[3],
+                         std::min(block, channels - channel),
+                         block,
                          maps + image * r_.map_strides[0] + (channel * sets + set) * r_.map_strides[1],
-                         pooled + at, places ? places + at : nullptr, stage.data(), tile.data()};
-      (back ? backward<T> : forward<T>)(task, sets * r_.map_strides[1]);
+                         pooled + at,
+                         places ? places + at : nullptr,
+                         tile.data(),
+                         sets * r_.map_strides[1]};
+      run_task(task);
     };
     if (threads > 1) return parallel_tasks(whole * shares, work);
     for (int64_t number = 0; number < whole; ++number) work(number);

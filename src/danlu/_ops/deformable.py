@@ -156,7 +156,7 @@ def _check(x: Spec, offset: Spec, mask: Spec | None, weight: Spec, d: Deformatio
     sets = offset.shape[1] // (2 * taps)
     if sets < 1 or offset.shape != (x.shape[0], 2 * sets * taps, *size):
         raise RuntimeError(
-            f"the offset must be ({x.shape[0]}, {2 * taps} * offset groups, {size[0]}, {size[1]}), but is {offset.shape}."
+            f"the offset must be ({x.shape[0]}, {2 * taps} * offset groups, {size[0]}, {size[1]}), not {offset.shape}."
         )
     if x.shape[1] % sets != 0:
         raise RuntimeError(f"the input's {x.shape[1]} channels do not divide into {sets} offset groups.")

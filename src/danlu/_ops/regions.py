@@ -154,7 +154,7 @@ class RegionSpread(RegionPrimitive):
 
 
 class RegionMax(RegionPrimitive):
-    """The first maximum of each bin, and its place in the flattened plane: 0 and -1 for an empty bin. NaN is skipped."""
+    """The first maximum of each bin, and its place in the flattened plane; 0 and -1 if it is empty. NaN is skipped."""
 
     def infer(self, x: Spec, boxes: Spec, *, binning: Binning) -> tuple[Spec, Spec]:
         y = _pooled(x, boxes, binning)

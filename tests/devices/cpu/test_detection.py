@@ -12,7 +12,7 @@ from danlu.vision import ops
 
 REGIONS = [RegionAverage, RegionSpread, RegionMax, RegionScatter]
 DEFORMED = [DeformedConvolution, DeformedPatches, DeformedScatter, DeformedSlopes]
-BOXES = danlu.tensor([*ROIS, [1, 12, 9, 4, 2], [0, 4, 4, 4, 4], [1, -300, -200, 250, 300]])
+BOXES = danlu.tensor([*ROIS, [1, 12, 9, 4, 2], [0, 4, 4, 4, 4], [1, -70, -2, 60, 9]])
 POOLINGS = {  # with the channels that make one of the result
     "roi_align": (lambda x, boxes: ops.roi_align(x, boxes, (3, 2), 0.5), 1),
     "aligned": (lambda x, boxes: ops.roi_align(x, boxes, 3, 0.5, 2, aligned=True), 1),

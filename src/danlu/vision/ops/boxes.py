@@ -83,7 +83,7 @@ def _all_pairs(name: str, boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> 
 
 
 def box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor:
-    """Intersection over union of all pairs: (..., N, K) and (..., M, K) give (..., N, M), in any `box_convert` format."""
+    """Intersection over union of all pairs: (..., N, K) and (..., M, K) give (..., N, M). `fmt` may be rotated."""
     if fmt not in ROTATED:
         return _all_pairs("box_iou", boxes1, boxes2, fmt)[1]
     for boxes in (boxes1, boxes2):

@@ -26,7 +26,7 @@ def _initialise(modules: Iterable[nn.Module]) -> None:
 
 
 class ExtraFPNBlock(nn.Module):
-    """Adds coarser levels. It is given the pyramid's levels, its inputs and their names, and returns levels and names."""
+    """Adds coarser levels. It takes the pyramid's levels, its inputs and their names, and gives levels and names."""
 
     def forward(self, results: list[Tensor], x: list[Tensor], names: list[str]) -> Levels:
         raise NotImplementedError(f"{type(self).__name__} must define forward(results, x, names).")
@@ -54,7 +54,7 @@ class LastLevelP6P7(ExtraFPNBlock):
 
 
 class FeaturePyramidNetwork(nn.Module):
-    """Brings named feature maps, from the finest to the coarsest, to `out_channels`, and adds each to the finer ones."""
+    """Brings named feature maps, from fine to coarse, to `out_channels`, and adds each to the finer ones."""
 
     _version = 2
 
@@ -67,11 +67,9 @@ class FeaturePyramidNetwork(nn.Module):
     ) -> None:
         super().__init__()
         if 0 in in_channels_list:
-            raise ValueError(f"FeaturePyramidNetwork: every level needs channels, but they have {in_channels_list}.")
+            raise ValueError(f"FeaturePyramidNetwork: a level has no channels in {in_channels_list}.")
         if not isinstance(extra_blocks, ExtraFPNBlock | None):
-            raise TypeError(
-                f"FeaturePyramidNetwork: extra_blocks is a {type(extra_blocks).__name__}, no ExtraFPNBlock."
-            )
+            raise TypeError(f"FeaturePyramidNetwork: a {type(extra_blocks).__name__} is no ExtraFPNBlock.")
         self.inner_blocks, self.layer_blocks = nn.ModuleList(), nn.ModuleList()
         for width in in_channels_list:
             for blocks, inputs, size in ((self.inner_blocks, width, 1), (self.layer_blocks, out_channels, 3)):

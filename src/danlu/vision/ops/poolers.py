@@ -45,7 +45,7 @@ class MultiScaleRoIAlign(nn.Module):
     def forward(
         self, x: Mapping[str, Tensor], boxes: Sequence[Tensor], image_shapes: Sequence[Sequence[int]]
     ) -> Tensor:
-        """Pool each image's boxes (L, 4) into (K, C, *output_size). `image_shapes` are (height, width) before padding."""
+        """Pool each image's boxes (L, 4) into (K, C, *output_size). `image_shapes` are (H, W) before padding."""
         maps = [level for name, level in x.items() if name in self.featmap_names]
         if not maps:
             raise ValueError(f"MultiScaleRoIAlign: none of {self.featmap_names} is among the maps {list(x)}.")
