@@ -19,7 +19,6 @@ NAMES = {
     "_ops": "HigherOrderOperator OpOverload OpOverloadPacket",
     "autograd.profiler": "EventList emit_nvtx",
     "cuda": "CUDAGraph Event MemPool Stream StreamContext graph",
-    "hub": "help list load",
     "jit": "RecursiveScriptModule ScriptFunction ScriptModule freeze load save trace trace_module",
     "library": "Library define impl triton_op wrap_triton",
     "nn.attention.bias": "CausalBias CausalVariant",

@@ -66,6 +66,7 @@ from danlu.vision.models._published import (
 from danlu.vision.models.alexnet import AlexNet, alexnet
 from danlu.vision.models.convnext import ConvNeXt, convnext_base, convnext_large, convnext_small, convnext_tiny
 from danlu.vision.models.densenet import DenseNet, densenet121, densenet161, densenet169, densenet201
+from danlu.vision.models.dpn import DPN, dpn68, dpn68b, dpn92, dpn98, dpn107, dpn131
 from danlu.vision.models.efficientnet import (
     EfficientNet,
     efficientnet_b0,
@@ -80,8 +81,12 @@ from danlu.vision.models.efficientnet import (
     efficientnet_v2_m,
     efficientnet_v2_s,
 )
+from danlu.vision.models.inception_v4 import InceptionV4, inception_v4
+from danlu.vision.models.lenet import LeNet, lenet
 from danlu.vision.models.mobilenetv2 import MobileNetV2, mobilenet_v2
 from danlu.vision.models.mobilenetv3 import MobileNetV3, mobilenet_v3_large, mobilenet_v3_small
+from danlu.vision.models.nasnet import NASNetALarge, nasnetalarge
+from danlu.vision.models.pointnet import PointNet, pointnet
 from danlu.vision.models.resnet import (
     ResNet,
     resnet18,
@@ -96,10 +101,13 @@ from danlu.vision.models.resnet import (
     wide_resnet101_2,
 )
 from danlu.vision.models.squeezenet import SqueezeNet, squeezenet1_0, squeezenet1_1
+from danlu.vision.models.unet import UNet, unet
 from danlu.vision.models.vgg import VGG, vgg11, vgg11_bn, vgg13, vgg13_bn, vgg16, vgg16_bn, vgg19, vgg19_bn
 from danlu.vision.models.vision_transformer import VisionTransformer, vit_b_16, vit_b_32, vit_h_14, vit_l_16, vit_l_32
+from danlu.vision.models.xception import Xception, legacy_xception, xception
 
 __all__ = [
+    "DPN",
     "VGG",
     "AlexNet",
     "AlexNet_Weights",
@@ -125,11 +133,15 @@ __all__ = [
     "EfficientNet_V2_L_Weights",
     "EfficientNet_V2_M_Weights",
     "EfficientNet_V2_S_Weights",
+    "InceptionV4",
+    "LeNet",
     "MobileNetV2",
     "MobileNetV3",
     "MobileNet_V2_Weights",
     "MobileNet_V3_Large_Weights",
     "MobileNet_V3_Small_Weights",
+    "NASNetALarge",
+    "PointNet",
     "ResNeXt50_32X4D_Weights",
     "ResNeXt101_32X8D_Weights",
     "ResNeXt101_64X4D_Weights",
@@ -142,6 +154,7 @@ __all__ = [
     "SqueezeNet",
     "SqueezeNet1_0_Weights",
     "SqueezeNet1_1_Weights",
+    "UNet",
     "VGG11_BN_Weights",
     "VGG11_Weights",
     "VGG13_BN_Weights",
@@ -160,6 +173,7 @@ __all__ = [
     "WeightsEnum",
     "Wide_ResNet50_2_Weights",
     "Wide_ResNet101_2_Weights",
+    "Xception",
     "alexnet",
     "convnext_base",
     "convnext_large",
@@ -169,6 +183,12 @@ __all__ = [
     "densenet161",
     "densenet169",
     "densenet201",
+    "dpn68",
+    "dpn68b",
+    "dpn92",
+    "dpn98",
+    "dpn107",
+    "dpn131",
     "efficientnet_b0",
     "efficientnet_b1",
     "efficientnet_b2",
@@ -184,10 +204,15 @@ __all__ = [
     "get_model_builder",
     "get_model_weights",
     "get_weight",
+    "inception_v4",
+    "legacy_xception",
+    "lenet",
     "list_models",
     "mobilenet_v2",
     "mobilenet_v3_large",
     "mobilenet_v3_small",
+    "nasnetalarge",
+    "pointnet",
     "resnet18",
     "resnet34",
     "resnet50",
@@ -198,6 +223,7 @@ __all__ = [
     "resnext101_64x4d",
     "squeezenet1_0",
     "squeezenet1_1",
+    "unet",
     "vgg11",
     "vgg11_bn",
     "vgg13",
@@ -213,6 +239,7 @@ __all__ = [
     "vit_l_32",
     "wide_resnet50_2",
     "wide_resnet101_2",
+    "xception",
 ]
 
 

@@ -4,10 +4,13 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
+import danlu
 from danlu import Tensor, nn
+from danlu.nn import functional
 from danlu.vision.ops import Conv2dNormActivation
 
 Layer = Callable[..., nn.Module]
+Size = int | tuple[int, int]
 Draw = Callable[[Tensor], Any]
 
 
@@ -61,6 +64,58 @@ def expand_and_filter(
     """The start of an inverted residual: 1x1 to `hidden` channels unless there are that many, then depthwise."""
     expansion = [] if hidden == inputs else [unit(inputs, hidden, 1, norm, activation)]
     return [*expansion, unit(hidden, hidden, kernel, norm, activation, stride, groups=hidden, dilation=dilation)]
+
+
+def normed(
+    inputs: int, outputs: int, kernel: Size, stride: int = 1, padding: Size = 0, relu: bool = True
+) -> nn.Sequential:
+    """`conv`, `bn` and ReLU, as the models that come from TensorFlow and MXNet have them."""
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, padding, bias=False)
+    return named(conv=conv, bn=ported_norm(outputs), **({"act": nn.ReLU(inplace=True)} if relu else {}))
+
+
+def ported_norm(channels: int) -> nn.BatchNorm2d:
+    return nn.BatchNorm2d(channels, eps=1e-3)
+
+
+class Branches(nn.ModuleDict):
+    """Runs its children side by side, and joins their channels."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return danlu.cat([branch(x) for branch in self.values()], 1)
+
+
+class TwoPartClassifier(nn.Module):
+    """timm's interface: `forward_features` gives maps, and `forward_head` pools them and applies the last layer."""
+
+    _last = "last_linear"
+
+    def __init__(self, num_features: int, num_classes: int, drop_rate: float) -> None:
+        super().__init__()
+        if num_classes < 0:
+            raise ValueError(f"{type(self).__name__}: num_classes is {num_classes}.")
+        self.num_features, self.num_classes, self.drop_rate = num_features, num_classes, drop_rate
+
+    def _linear(self) -> nn.Module:
+        return nn.Linear(self.num_features, self.num_classes) if self.num_classes else nn.Identity()
+
+    def get_classifier(self) -> nn.Module:
+        return self.get_submodule(self._last)
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        pooled = functional.adaptive_avg_pool2d(x, 1)
+        if self.drop_rate:
+            pooled = functional.dropout(pooled, self.drop_rate, self.training)
+        if not pre_logits:
+            last = self.get_classifier()
+            pooled = last(pooled if isinstance(last, nn.Conv2d) else pooled.flatten(1))
+        return pooled.flatten(1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(x))
 
 
 class PooledClassifier(nn.Module):

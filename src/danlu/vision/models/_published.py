@@ -14,6 +14,8 @@ def _imagenet(url: str, resize: int, crop: int, cubic: bool, scale: dict[str, An
     return Weights(url, transforms, {"categories": imagenet_categories(), **meta})
 
 
+_TORCHVISION = "https://download.pytorch.org/models"
+_CAFFE = {"mean": (0.48235, 0.45882, 0.40784), "std": (1 / 255,) * 3}
 _SYMMETRIC = {"mean": (0.5,) * 3, "std": (0.5,) * 3}  # pixels in [-1, 1]
 _MXNET = {"mean": (124 / 255, 117 / 255, 104 / 255), "std": (1 / (0.0167 * 255),) * 3}
 
@@ -28,7 +30,7 @@ def _tv(
     cubic: bool = False,
     symmetric: bool = False,
 ) -> Weights:
-    url, scores = f"https://download.pytorch.org/models/{file}.pth", {"ImageNet-1K": {"acc@1": top1, "acc@5": top5}}
+    url, scores = f"{_TORCHVISION}/{file}.pth", {"ImageNet-1K": {"acc@1": top1, "acc@5": top5}}
     return _imagenet(url, resize, crop, cubic, _SYMMETRIC if symmetric else {}, num_params=parameters, _metrics=scores)
 
 
@@ -202,6 +204,15 @@ class VGG13_BN_Weights(WeightsEnum):
 
 class VGG16_Weights(WeightsEnum):
     IMAGENET1K_V1 = DEFAULT = _tv("vgg16-397923af", 138_357_544, 71.592, 90.382)
+    IMAGENET1K_FEATURES = _imagenet(  # for detectors: it has no classifier, and takes pixels from 0 to 255
+        f"{_TORCHVISION}/vgg16_features-amdegroot-88682ab5.pth",
+        256,
+        224,
+        False,
+        _CAFFE,
+        num_params=138_357_544,
+        categories=None,
+    )
 
 
 class VGG16_BN_Weights(WeightsEnum):

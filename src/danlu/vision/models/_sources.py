@@ -89,11 +89,12 @@ def _from_hub(repository: str, revision: str | None, names: Sequence[str], progr
     advice = f"fetch {url} yourself and put it at {by_hand / names[0]}."
     try:
         import huggingface_hub
-        from huggingface_hub import errors, utils
+        from huggingface_hub import errors
     except ImportError as error:
         raise ImportError(
             f"weights: {repository} is on the Hugging Face hub. Run pip install 'danlu[hub]', or {advice}"
         ) from error
+    utils: Any = huggingface_hub.utils
     silence = not (progress or utils.are_progress_bars_disabled())
     if silence:
         utils.disable_progress_bars()

@@ -19,8 +19,10 @@ from danlu.vision.models._published import (
 
 
 def _stages(*depths: int) -> list[int | str]:
-    widths = zip((64, 128, 256, 512, 512), depths, strict=True)
-    return [step for width, depth in widths for step in (*[width] * depth, "M")]
+    steps: list[int | str] = []
+    for width, depth in zip((64, 128, 256, 512, 512), depths, strict=True):
+        steps += [*[width] * depth, "M"]
+    return steps
 
 
 # The paper's configurations. A number is a convolution's width, and "M" halves the image.

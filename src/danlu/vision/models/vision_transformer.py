@@ -42,7 +42,7 @@ class MLPBlock(MLP):
         super().__init__(in_dim, [mlp_dim, in_dim], None, nn.GELU, dropout=dropout)
         for linear in (layer for layer in self if isinstance(layer, nn.Linear)):
             nn.init.xavier_uniform_(linear.weight)
-            nn.init.normal_(linear.bias, 0, 1e-6)
+            nn.init.normal_(linear.get_parameter("bias"), 0, 1e-6)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any, **kwargs: Any) -> None:
         for key in list(state_dict):  # The published files call the two layers linear_1 and linear_2.

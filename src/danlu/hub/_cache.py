@@ -6,11 +6,9 @@ import sys
 import warnings
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse as urlparse
+from urllib.parse import urlparse
 
 import danlu
-
-__all__ = ["download_url_to_file", "get_dir", "load_state_dict_from_url", "set_dir"]
 
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")  # the start of the SHA-256, in a name such as resnet18-f37072fd.pth
 
