@@ -40,6 +40,7 @@ _ELSEWHERE = {
         "is_autocast_cpu_enabled get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cache_enabled "
         "clear_autocast_cache",
         "func": "vmap",
+        "training": "fit evaluate predict summary",
         "accelerator": "get_device_module",
         "cuda": "OutOfMemoryError",
     }.items()
@@ -51,6 +52,10 @@ if _TYPE_CHECKING:
     from danlu import linalg as linalg
     from danlu import special as special
     from danlu._stubs.danlu import *  # noqa: F403
+    from danlu.training import evaluate as evaluate
+    from danlu.training import fit as fit
+    from danlu.training import predict as predict
+    from danlu.training import summary as summary
 
 
 def __getattr__(name: str) -> _Any:

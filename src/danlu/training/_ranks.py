@@ -1,0 +1,73 @@
+"""The processes that train one model together. A model that is not distributed has a group of one."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import danlu
+from danlu import nn
+
+T = TypeVar("T")
+
+
+class Ranks:
+    """`module` is the model without its `DistributedDataParallel`. All ranks must make the same calls."""
+
+    def __init__(self, model: nn.Module) -> None:
+        if not isinstance(model, nn.Module):
+            raise TypeError(f"the model must be an nn.Module, but it is a {type(model).__name__}.")
+        self.module, self.rank, self.size = model, 0, 1
+        self._wrapper: Any = None
+        loaded = sys.modules.get("danlu.nn.parallel.distributed")
+        if loaded is not None and type(model) is not nn.Module and _is_distributed(model, loaded):
+            self._wrapper, self._api = model, importlib.import_module("danlu.distributed")
+            self.module, self._group = self._wrapper.module, self._wrapper.process_group
+            self.rank, self.size = self._api.get_rank(self._group), self._api.get_world_size(self._group)
+
+    def gathered(self, value: T) -> list[T]:
+        """The value of each rank."""
+        values = [value] * self.size
+        if self.size > 1:
+            self._api.all_gather_object(values, value, group=self._group)
+        return values
+
+    def any(self, *flags: bool) -> list[bool]:
+        """For each flag, whether some rank has set it."""
+        if self.size == 1:
+            return list(flags)
+        votes = danlu.tensor(flags, dtype=danlu.int32)
+        self._api.all_reduce(votes, group=self._group)
+        return [count > 0 for count in votes.tolist()]
+
+    def on_first(self, action: Callable[[], T]) -> T:
+        """Run `action` on rank 0. Every rank gets its result, or its exception, so that none waits for ever."""
+        if self.size == 1:
+            return action()
+        outcome: list[Any] = [None, None]
+        if self.rank == 0:
+            try:
+                outcome[0] = action()
+            except Exception as error:
+                outcome[1] = error
+        self._api.broadcast_object_list(outcome, group=self._group, group_src=0)
+        if outcome[1] is not None:
+            raise outcome[1]
+        return outcome[0]  # type: ignore[no-any-return]
+
+    def share_buffers(self) -> None:
+        """Give all ranks the running statistics of the first, as the wrapper's next forward pass would."""
+        if self.size > 1 and self._wrapper.broadcast_buffers:
+            for buffer in self.module.buffers():
+                self._api.broadcast(buffer, group=self._group, group_src=0)
+
+    def averaging(self, enabled: bool) -> AbstractContextManager[Any]:
+        """A block whose backward pass averages the gradients over the ranks, or keeps them for a later one."""
+        return nullcontext() if enabled or self._wrapper is None else self._wrapper.no_sync()
+
+
+def _is_distributed(model: nn.Module, module: Any) -> bool:
+    return isinstance(model, module.DistributedDataParallel)
