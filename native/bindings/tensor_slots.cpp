@@ -18,6 +18,15 @@ struct Slot {
 
   PyObject* read(PyObject* object) const {
     PyObject* value = of(object);
+    return value ? value : read_unset(object);
+  }
+
+  // A tensor that autobatch has deferred gets its slots when Python asks for one.
+  [[gnu::cold]] PyObject* read_unset(PyObject* object) const {
+    PyObject* asked = PyObject_GetAttrString(object, name);
+    if (!asked) return nullptr;
+    Py_DECREF(asked);
+    PyObject* value = of(object);
     return value ? value : PyErr_Format(PyExc_AttributeError, "this %s has no %s yet.", Py_TYPE(object)->tp_name, name);
   }
 
@@ -232,8 +241,9 @@ PyMethodDef functions[] = {{"register_types", register_types, METH_VARARGS, null
 bool is_tensor(PyObject* object) { return tensors.type && PyObject_TypeCheck(object, tensors.type); }
 
 PyObject* locate_tensor(PyObject* tensor, void** address) {
-  PyObject* storage = tensors.storage.of(tensor);
-  PyObject* memory = storage && PyObject_TypeCheck(storage, storages.type) ? storages.memory.of(storage) : nullptr;
+  PyObject* storage = tensors.storage.read(tensor);
+  if (!storage) return nullptr;
+  PyObject* memory = PyObject_TypeCheck(storage, storages.type) ? storages.memory.of(storage) : nullptr;
   if (!memory || !Py_IS_TYPE(memory, memory_type)) {
     return PyErr_Format(PyExc_RuntimeError, "a CPU kernel was given a tensor that has no memory on the CPU.");
   }

@@ -41,6 +41,7 @@ _ELSEWHERE = {
         "clear_autocast_cache",
         "func": "vmap",
         "training": "fit evaluate predict summary",
+        "_graph.autobatch": "autobatch",
         "accelerator": "get_device_module",
         "cuda": "OutOfMemoryError",
     }.items()

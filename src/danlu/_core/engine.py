@@ -42,9 +42,11 @@ class Pass:
         self._captured: dict[Edge, Tensor | None] = dict.fromkeys(targets) if targets else {}
 
     def run(self, roots: Sequence[Edge], seeds: Sequence[Tensor], create_graph: bool) -> Gradients:
+        mode = local.mode
+        if mode.deferred is not None:  # the pass writes, and no interceptor sees that
+            mode.deferred(None)
         nodes = schedule(roots)
         wanted = self._select(nodes)
-        mode = local.mode
         before = mode.grad, mode.interceptors, mode.overrides
         outer = running.passes
         try:  # first, so that Ctrl-C cannot leave the thread in this pass's mode
@@ -69,17 +71,22 @@ class Pass:
         if self.targets is None:
             for node in nodes:
                 if node._spent:
+                    if any(other._batches for other in nodes):
+                        break
                     raise spent.second_time(node)
             return None
+        exact = not any(node._batches for node in nodes)
         ends = {edge[0] for edge in self.targets}
         wanted = {node: not self.capture and type(node) is AccumulateGrad for node in ends}
         for node in reversed(nodes):
             if any(edge is not None and edge[0] in wanted for edge in node._edges):
-                if node._spent and not node._intact:
+                if exact and node._spent and not node._intact:
                     raise spent.second_time(node)
                 wanted[node] = True
             elif node._spent and not node._edges and spent.may_lead_to(node, ends - {node}):
-                raise spent.second_time(node)
+                if exact:
+                    raise spent.second_time(node)
+                wanted[node] = True
         return wanted
 
     def _step(self, node: Node, wanted: dict[Node, bool] | None) -> None:

@@ -16,12 +16,14 @@ Interceptor = Callable[[Any, tuple[Any, ...], tuple[Any, ...], Any], "Tensor"]
 
 
 class Mode:
-    __slots__ = ("devices", "function_modes", "grad", "inference", "interceptors", "observers", "overrides", "packers")
+    __slots__ = ("deferred", "devices", "function_modes", "grad", "inference", "interceptors", "observers", "overrides", "packers")
 
     def __init__(self) -> None:
         self.grad = True
         self.inference = False
         self.interceptors: tuple[Interceptor, ...] = ()  # the stages above autograd; the last runs first
+        # Runs what `autobatch` has deferred, if it reads this storage; for None, whatever it reads.
+        self.deferred: Callable[[Any], None] | None = None
         self.observers: tuple[Callable[[Node], None], ...] = ()  # see every new graph node
         self.packers: tuple[Packer, ...] = ()  # the last one stores what nodes save
         self.devices: tuple[device, ...] = ()  # the last one is the factories' default

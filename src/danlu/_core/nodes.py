@@ -65,6 +65,8 @@ class Node:
     _spends = False  # a pass that does not keep the graph releases what it saved
     _spent = False  # it, or all below it, has released what it saved: see `spent.py`
     _intact = False  # it is spent only because all below it are, and can still run
+    # Its edges are those of many examples. A spent node below it is an error only once a gradient arrives there.
+    _batches = False
     _reach: tuple[Sequence[AccumulateGrad], int] | None = None  # the leaves below it: a list, and a bit for each entry
 
     def _backward(self, grads: Gradients, needs: Sequence[bool] | None) -> Sequence[Tensor | None]:

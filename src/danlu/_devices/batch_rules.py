@@ -11,9 +11,17 @@ from danlu._core.primitive import Call, Elementwise, Kind, Primitive
 from danlu._core.primitives import Cast, Copy, Fill, StridedScatter, SumToShape, cast
 from danlu._core.spec import contiguous
 from danlu._core.tensor import Tensor
+from danlu._ops.attention import Attention
 from danlu._ops.convolution import Convolution, ConvolutionTranspose
+from danlu._ops.cross_entropy import CrossEntropy, NllLoss
+from danlu._ops.embedding import Embedding, SparselyTrainedEmbedding
+from danlu._ops.entries import IndexSelect
+from danlu._ops.indexing import Index
 from danlu._ops.joining import Stack
+from danlu._ops.norm_primitives import GroupNorm, LayerNorm
+from danlu._ops.pooling import AveragePool, MaxPool
 from danlu._ops.products import Linear, Matmul, OuterSum
+from danlu._ops.regression_losses import HuberLoss, MseLoss, SmoothL1Loss
 
 
 @dataclass
@@ -31,7 +39,9 @@ class Batch:
     def aligned(self, position: int, ndim: int) -> Any:
         """An input that broadcasts against batches of `ndim`-dimensional examples."""
         x = self.inputs[position]
-        return x.reshape(self.size, *[1] * (ndim + 1 - x.ndim), *x.shape[1:]) if self.mapped[position] else x
+        if not self.mapped[position] or x.ndim > ndim:
+            return x
+        return x.reshape(self.size, *[1] * (ndim + 1 - x.ndim), *x.shape[1:])
 
     def expanded(self) -> list[Any]:
         """Every tensor with the batch dimension."""
@@ -86,7 +96,10 @@ def _strided_scatter(batch: Batch) -> Any:
 
 def _matmul(batch: Batch) -> Any:
     ndim = max(spec.ndim for spec in batch.call.inputs)
-    return batch.aligned(0, ndim) @ batch.aligned(1, ndim)
+    a, b = batch.aligned(0, ndim), batch.aligned(1, ndim)
+    if not batch.mapped[0] and a.ndim == 2:  # one product with the shared matrix, whose rows are all the columns of b
+        return (b.mT @ a.mT).mT
+    return a @ b
 
 
 def _linear(batch: Batch) -> Any:
@@ -107,9 +120,73 @@ def _over_samples(batch: Batch) -> Any:
     return None if any(batch.mapped[1:]) else batch.bind([batch.inputs[0].flatten(0, 1), *batch.inputs[1:]])
 
 
+def _on_first(batch: Batch) -> Any:
+    """For a primitive that takes any leading dimensions of its first input."""
+    return None if any(batch.mapped[1:]) else batch.bind(batch.inputs)
+
+
+def _pooling(batch: Batch) -> Any:
+    x, rank = batch.inputs[0], batch.call.params["windows"].rank
+    return batch.bind([x.flatten(0, -rank - 2) if x.ndim > rank + 2 else x])
+
+
+def _attention(batch: Batch) -> Any:
+    mask = batch.inputs[3]
+    if mask is not None and (batch.mapped[3] or (mask.ndim == 4 and mask.shape[0] > 1)):
+        return None
+    return batch.bind([*[x.flatten(0, 1) for x in batch.expanded()[:3]], *batch.inputs[3:]])
+
+
+def _lookup(batch: Batch) -> Any:
+    """Rows of one table."""
+    params = batch.call.params
+    if batch.mapped[0] or len(batch.inputs) != 2 or params.get("dim") or params.get("by_frequency"):
+        return None
+    table, index = batch.inputs
+    return batch.bind([table, index.flatten() if "dim" in params else index]) if table.ndim else None
+
+
+def _class_loss(batch: Batch) -> Any:
+    options, weight = batch.call.params["options"], batch.inputs[2]
+    if batch.mapped[2]:
+        return None
+    x, labels = (x.flatten(0, 1) for x in batch.expanded()[:2])
+    answer = batch.bind([x, labels, weight], options=options._replace(reduction="none"))
+    losses, *rest = (answer,) if batch.call.single else answer
+    if options.reduction != "none":
+        losses = losses.view(batch.size, -1).sum(1) if labels.numel() > batch.size else losses
+    if options.reduction == "mean":
+        counted = labels != options.ignore_index
+        shares = counted if weight is None else weight[labels.long() * counted] * counted
+        losses = losses / (shares.view(batch.size, -1).sum(1) if labels.numel() > batch.size else shares)
+    return losses if batch.call.single else (losses, *rest)
+
+
+def _error_loss(batch: Batch) -> Any:
+    reduction = batch.call.params["reduction"]
+    if batch.inputs[0].dtype is not batch.inputs[1].dtype or batch.inputs[0].dtype._narrow:
+        return None
+    terms = batch.bind(batch.expanded(), reduction="none")
+    if reduction == "none":
+        return terms
+    return terms.reshape(batch.size, -1).mean(1) if reduction == "mean" else terms.reshape(batch.size, -1).sum(1)
+
+
+# The positions of the inputs that a rule wants all examples to share.
+WEIGHTS: dict[type[Primitive], tuple[int, ...]] = {
+    **dict.fromkeys([Linear, Convolution, ConvolutionTranspose, LayerNorm, GroupNorm], (1, 2)),
+    **dict.fromkeys([Embedding, SparselyTrainedEmbedding, Index, IndexSelect], (0,)),
+}
+
 _RULES: dict[type[Primitive], Rule] = {
     **dict.fromkeys([Copy, Cast, Fill], _copy),
-    **dict.fromkeys([Convolution, ConvolutionTranspose], _over_samples),
+    **dict.fromkeys([Convolution, ConvolutionTranspose, GroupNorm], _over_samples),
+    **dict.fromkeys([MaxPool, AveragePool], _pooling),
+    **dict.fromkeys([Embedding, SparselyTrainedEmbedding, Index, IndexSelect], _lookup),
+    **dict.fromkeys([NllLoss, CrossEntropy], _class_loss),
+    **dict.fromkeys([MseLoss, HuberLoss, SmoothL1Loss], _error_loss),
+    LayerNorm: _on_first,
+    Attention: _attention,
     SumToShape: _sum_to_shape,
     StridedScatter: _strided_scatter,
     Stack: _along,
@@ -121,6 +198,8 @@ _RULES: dict[type[Primitive], Rule] = {
 
 def rule_for(call: Call) -> Rule | None:
     primitive = call.primitive
+    if type(primitive) in (NllLoss, CrossEntropy, MseLoss, HuberLoss, SmoothL1Loss) and not call.inputs[0].numel:
+        return None
     if type(primitive) in _RULES:
         return _RULES[type(primitive)]
     if isinstance(primitive, Elementwise):

@@ -13,10 +13,10 @@ from danlu._core.dispatch import bind
 from danlu._core.dtypes import as_dtype
 from danlu._core.modes import local
 from danlu._core.primitives import Cast, Copy
-from danlu._core.private_layout import publish as publish_layout
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor
 from danlu._core.writes import assign
+from danlu._ops.memory import expose
 from danlu._ops.registry import DANLU, METHOD, method, operator, publish
 
 
@@ -236,7 +236,7 @@ class _Export:
 
 def exported(x: Tensor) -> arrays.Array:
     """An array on the memory of `x` that others may keep and write."""
-    publish_layout(x)
+    expose(x)
     array = arrays.window(x)
     if x._spec.dtype._narrow and x._spec.dtype is not dtypes.float16:  # the array interface has no name for these
         return np.asarray(_Export(x._storage, array.view(f"u{array.itemsize}"))).view(array.dtype)
@@ -269,7 +269,7 @@ def data_ptr(self: Tensor) -> int:
     """The address of the first element. Whoever has it may write, so this counts as a write for the caches."""
     if self._spec.device is not CPU or not self._spec.numel:
         return 0
-    publish_layout(self)
+    expose(self)
     self._storage.writes += 1
     return int(self._storage.memory.address + self._offset)
 

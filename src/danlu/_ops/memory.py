@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from danlu._core import dtypes
 from danlu._core.dispatch import empty
+from danlu._core.modes import local
 from danlu._core.nodes import is_leaf_edge
 from danlu._core.primitives import strided_view
 from danlu._core.private_layout import publish
@@ -28,6 +29,13 @@ def grow(storage: Storage, nbytes: int) -> None:
     assign(strided_view(new, old._spec, 0), old)
     storage.memory = new._storage.memory
     storage.writes += 1
+
+
+def expose(x: Tensor) -> None:
+    """Prepare the memory of `x` for others to read and write."""
+    if (deferred := local.mode.deferred) is not None:
+        deferred(x._storage)
+    publish(x)
 
 
 def check_inside(storage: Storage, spec: Spec, offset: int) -> None:

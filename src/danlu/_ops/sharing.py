@@ -11,10 +11,10 @@ from typing import Any
 from danlu import _native
 from danlu._core.devices import CPU
 from danlu._core.dtypes import BY_NAME
-from danlu._core.private_layout import publish
 from danlu._core.spec import Spec
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor, wrap
+from danlu._ops.memory import expose
 from danlu._ops.registry import METHOD, operator
 
 _storages: weakref.WeakValueDictionary[tuple[int, int], Storage] = weakref.WeakValueDictionary()  # by file identity
@@ -80,7 +80,7 @@ def share_memory_(input: Tensor) -> Tensor:
     """
     send_by_sharing(type(input))
     if input.device is CPU and not is_shared(input):
-        publish(input)
+        expose(input)
         storage, descriptor = input._storage, nameless_file()
         memory = _map(descriptor, storage.memory.nbytes)
         memoryview(memory)[:] = memoryview(storage.memory)

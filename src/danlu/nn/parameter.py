@@ -47,6 +47,7 @@ def _checked(data: Tensor | None, kind: str) -> Tensor:
         return danlu.empty(0)
     if not isinstance(data, Tensor):
         raise TypeError(f"{kind}: expected a tensor, found {type(data).__name__}. Convert it with danlu.tensor().")
+    data._history()  # if autobatch has deferred it, it is a plain tensor from here on
     return data
 
 
