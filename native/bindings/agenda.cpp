@@ -93,7 +93,8 @@ class Agenda {
   nb::list held(int output) {
     nb::list result;
     for (size_t i = 0; i < batch_.size(); ++i) {
-      if (const nb::object& owner = output_of(i, output).owner; owner.is_valid()) result.append(nb::make_tuple(i, owner));
+      if (const nb::object& owner = output_of(i, output).owner; owner.is_valid())
+        result.append(nb::make_tuple(i, owner));
     }
     return result;
   }
@@ -143,7 +144,8 @@ class Agenda {
         Value& value = tape_.values[output];
         const bool held = is_base[output] || (value.owner.is_valid() && Py_REFCNT(value.owner.ptr()) > 1);
         if (!held) value.owner.reset();
-        if (held && !value.owner.is_valid()) value.owner = new_pending(call.signature->specs[output - call.first_output]);
+        if (held && !value.owner.is_valid())
+          value.owner = new_pending(call.signature->specs[output - call.first_output]);
         state.held |= held;
         state.tracked |= value.requires_grad && (held || needs_history[output]);
       }

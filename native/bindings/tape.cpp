@@ -33,7 +33,11 @@ class Tape {
  public:
   Tape(nb::object mode, nb::dict signatures, nb::object describe, nb::object otherwise, nb::object alias,
        nb::str package)
-      : mode_(mode), signatures_(signatures), describe_(describe), otherwise_(otherwise), alias_(alias),
+      : mode_(mode),
+        signatures_(signatures),
+        describe_(describe),
+        otherwise_(otherwise),
+        alias_(alias),
         package_(package) {}
 
   nb::object record(nb::handle primitive, nb::tuple inputs, nb::handle params, nb::handle into) {
@@ -110,7 +114,8 @@ class Tape {
     std::vector<nb::object> dropped;
     dropped.reserve(young_.size());
     for (int number : young_) {
-      if (nb::object& owner = tape_.values[number].owner; Py_REFCNT(owner.ptr()) == 1) dropped.push_back(std::move(owner));
+      if (nb::object& owner = tape_.values[number].owner; Py_REFCNT(owner.ptr()) == 1)
+        dropped.push_back(std::move(owner));
     }
     young_.clear();
   }

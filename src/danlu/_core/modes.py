@@ -16,7 +16,17 @@ Interceptor = Callable[[Any, tuple[Any, ...], tuple[Any, ...], Any], "Tensor"]
 
 
 class Mode:
-    __slots__ = ("deferred", "devices", "function_modes", "grad", "inference", "interceptors", "observers", "overrides", "packers")
+    __slots__ = (
+        "deferred",
+        "devices",
+        "function_modes",
+        "grad",
+        "inference",
+        "interceptors",
+        "observers",
+        "overrides",
+        "packers",
+    )
 
     def __init__(self) -> None:
         self.grad = True

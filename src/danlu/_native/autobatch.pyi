@@ -60,7 +60,15 @@ class Agenda:
 
 def gather(spec: Any, sources: list[Any], steps: list[int], picks: bytes, /) -> Any: ...
 def scatter(
-    g: Any, step: int, width: int, is_double: bool, picks: bytes, live: bytearray, totals: list[Any], reached: list[Any], /
+    g: Any,
+    step: int,
+    width: int,
+    is_double: bool,
+    picks: bytes,
+    live: bytearray,
+    totals: list[Any],
+    reached: list[Any],
+    /,
 ) -> None: ...
 def fulfil(pending: Any, source: Any, edge: Any, origin: Any, /) -> None: ...
 def hand_out(held: list[tuple[int, Any]], batch: Any, step: int, node: Any, first: int, /) -> None: ...

@@ -80,7 +80,9 @@ class Operands(Node):
     def gathered(self, x: Tensor, sources: Sequence[Rows | Tensor], picks: bytes, whole: bool) -> Tensor:
         edges, count, ends = self.sources, len(self.sources), list[tuple[int, int | None] | None]()
         for source in sources:
-            edge, output = (source.node and (source.node, 0), source.output) if isinstance(source, Rows) else (source._edge, None)
+            edge, output = (
+                (source.node and (source.node, 0), source.output) if isinstance(source, Rows) else (source._edge, None)
+            )
             ends.append(edge and (len(edges), output))
             if edge is not None:
                 edges.append(edge)

@@ -37,7 +37,9 @@ class Recording:
                 return
             try:
                 agenda = self.tape.take(None if last else Recording(self.tape, self.lock))
-                with switched(grad=False, interceptors=(), packers=(), observers=(), overrides=False, function_modes=()):
+                with switched(
+                    grad=False, interceptors=(), packers=(), observers=(), overrides=False, function_modes=()
+                ):
                     running.run(agenda)
             except BaseException as error:
                 self.failure = f"{type(error).__name__}: {error}"
@@ -103,7 +105,9 @@ def _otherwise(
         _run_readers(into._storage)
         return bind_into(into, primitive, inputs, params)
     if signatures.may_write(primitive):
-        for position in primitive().written(*map(spec_of, inputs), **dict(zip(primitive.param_names, params, strict=True))):
+        for position in primitive().written(
+            *map(spec_of, inputs), **dict(zip(primitive.param_names, params, strict=True))
+        ):
             _run_readers(inputs[position]._storage)
     return bind(primitive, inputs, params)
 
