@@ -1,0 +1,71 @@
+"""A trained classifier, as `predict`, `export` and `serve` read it from its run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import danlu
+from danlu import Tensor, nn
+from danlu.training._run_folder import MANIFEST, MODEL, RunError, read_manifest
+from danlu.vision import models
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize the whole RGB picture to `size` by `size` (Pillow's bilinear filter), then (x / 255 - mean) / std."""
+
+    size: int
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    def resized(self, picture: Image.Image) -> Image.Image:
+        return picture.resize((self.size, self.size), Image.Resampling.BILINEAR)
+
+    def __call__(self, picture: Image.Image) -> Tensor:
+        pixels = np.asarray(self.resized(picture), np.float32)
+        scaled = (pixels / 255 - np.array(self.mean, np.float32)) / np.array(self.std, np.float32)
+        return danlu.tensor(np.ascontiguousarray(scaled.transpose(2, 0, 1)))
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """`model`, in evaluation mode, maps a batch of preprocessed pictures to a logit for each of `classes`."""
+
+    model: nn.Module
+    preprocessing: Preprocessing
+    classes: list[str]
+
+    def probabilities(self, pictures: Iterable[Image.Image]) -> Tensor:
+        """(N, classes), for pictures from `read_picture` or `decode_picture`."""
+        with danlu.no_grad():
+            logits: Tensor = self.model(danlu.stack([self.preprocessing(picture) for picture in pictures]))
+        return logits.softmax(1)
+
+
+def load_classifier(run: str | os.PathLike[str]) -> Classifier:
+    """The model of a run's last finished epoch. It needs no network, and raises `RunError` with a whole sentence."""
+    folder = Path(run)
+    if (details := read_manifest(folder).get("classifier")) is None:
+        raise RunError(
+            f"{folder} was made by danlu.fit, not by danlu train, so it does not say how to build its model."
+        )
+    if not (folder / MODEL).exists():
+        raise RunError(f"{folder} has no {MODEL}: it has not finished an epoch. Run danlu train again to go on.")
+    try:
+        classes, preprocessing = [str(name) for name in details["classes"]], Preprocessing(**details["preprocessing"])
+        with danlu.device("meta"):
+            model = models.get_model(details["model"], num_classes=len(classes))
+    except (LookupError, TypeError, ValueError) as error:
+        raise RunError(f"{folder / MANIFEST} does not describe a classifier ({error!r}).") from error
+    try:
+        model.load_state_dict(danlu.load(folder / MODEL, map_location="cpu"), assign=True)
+    except Exception as error:
+        reason = " ".join(str(error).split())[:300]
+        raise RunError(f"{folder / MODEL} does not hold this run's weights: {reason}") from error
+    return Classifier(model.eval(), preprocessing, classes)
