@@ -22,7 +22,7 @@ def test_switches_read_back_and_a_block_restores_them():
 
 
 def test_a_program_that_looks_for_other_devices_finds_none():
-    assert not any(module.is_available() for module in (danlu.accelerator, danlu.distributed, backends.mps))
+    assert not any(module.is_available() for module in (danlu.accelerator, backends.mps))
     assert danlu.accelerator.current_accelerator() is None
     with pytest.raises(RuntimeError, match="no accelerator"):
         danlu.accelerator.synchronize()

@@ -66,7 +66,7 @@ def test_a_placeholder_can_be_imported_and_built_on_but_raises_when_used():
             with pytest.raises(NotImplementedError, match=r"torch.* is not implemented in danlu"):
                 use()
         assert torch._C._nn._parse_to("cpu", torch.half)[:2] == (torch.device("cpu"), torch.half)
-        assert torch.fx.wrap(len) is len and not torch.distributed.is_available() and not torch.xpu.is_available()
+        assert torch.fx.wrap(len) is len and not torch.distributed.is_initialized() and not torch.xpu.is_available()
     """
     assert served(body) == "done"
 

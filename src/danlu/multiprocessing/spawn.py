@@ -86,8 +86,10 @@ class ProcessContext:
             index = self._running.pop(sentinel)
             self.processes[index].join()
             if self.processes[index].exitcode:
+                # Ranks that wait for one which has raised fail too, and may end before it does.
+                first = next(iter(self._tracebacks)) if index in self._tracebacks else index
                 self._stop(grace_period or 0)
-                raise self._failure(index)
+                raise self._failure(first)
         if ready and not any(isinstance(item, int) for item in ready):  # only a report: its process is about to end
             return self.join(timeout, grace_period)
         return not self._running
@@ -134,8 +136,9 @@ def _call(fn: Callable[..., object], index: int, args: Sequence[Any], report: Co
         fn(index, *args)
     except KeyboardInterrupt:  # the parent has it too
         sys.exit(128 + signal.SIGINT)
-    except Exception:
+    except Exception as error:
         report.send(traceback.format_exc())
+        sys.last_value = error  # as for any uncaught error, so that `distributed` can tell the other ranks
         sys.exit(1)
 
 

@@ -44,7 +44,7 @@ def test_two_epochs_have_pytorchs_order_and_leave_its_random_state(name, own_gen
         (lambda: data.BatchSampler([1], 2.0, False), ValueError, "batch_size .* 2.0"),
         (lambda: data.WeightedRandomSampler([[1, 2]], 1), ValueError, r"\(1, 2\)"),
         (lambda: data.DistributedSampler([1], 2, 2), ValueError, "rank 2"),
-        (lambda: data.DistributedSampler([1]), RuntimeError, "num_replicas"),
+        (lambda: data.DistributedSampler([1]), ValueError, "num_replicas"),
     ],
 )
 def test_a_wrong_argument_is_named(make, error, message):

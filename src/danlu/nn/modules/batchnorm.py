@@ -102,7 +102,12 @@ class _BatchNorm(_NormBase):
             if momentum is None:  # every batch weighs the same
                 momentum = 1 / float(count)
         from_batch = training or mean is None
-        return F.batch_norm(input, mean, variance, self.weight, self.bias, from_batch, momentum or 0.0, self.eps)
+        return self._normalize(input, mean, variance, from_batch, momentum or 0.0)
+
+    def _normalize(
+        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, from_batch: bool, momentum: float
+    ) -> Tensor:
+        return F.batch_norm(input, mean, variance, self.weight, self.bias, from_batch, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -128,7 +133,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch normalisation of (N, C, ...) over the batches of all processes. danlu trains in one process, so far."""
+    """Batch normalisation of (N, C, ...) over the batches of all ranks in `process_group`, while it trains."""
 
     def __init__(
         self,
@@ -143,14 +148,26 @@ class SyncBatchNorm(_BatchNorm):
         *,
         bias: bool = True,
     ) -> None:
-        if process_group is not None:
-            raise NotImplementedError("SyncBatchNorm: process groups are not implemented. Pass process_group=None.")
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
         self.process_group = process_group
 
     def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim < 2:
             raise ValueError(f"SyncBatchNorm: the input must be (N, C, ...), but its shape is {tuple(input.shape)}.")
+
+    def _normalize(
+        self, input: Tensor, mean: Tensor | None, variance: Tensor | None, from_batch: bool, momentum: float
+    ) -> Tensor:
+        from danlu.distributed import _batch_norm, _groups
+
+        group = _groups.membership(self.process_group) if self.training and _groups.is_initialized() else None
+        if group is None or group.size() == 1:
+            return super()._normalize(input, mean, variance, from_batch, momentum)
+        if input.shape[1] != self.num_features:
+            raise RuntimeError(f"SyncBatchNorm: the input {tuple(input.shape)} must have {self.num_features} channels.")
+        arguments = self.weight, self.bias, (mean, variance), momentum, self.eps, group
+        result: Tensor = _batch_norm.SharedBatchNorm.apply(input, *arguments)
+        return result
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: Any = None) -> Module:

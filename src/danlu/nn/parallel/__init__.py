@@ -1,5 +1,19 @@
 """Running one model on several devices."""
 
+import importlib as _importlib
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
 from danlu.nn.parallel.data_parallel import DataParallel, data_parallel
 
-__all__ = ["DataParallel", "data_parallel"]
+if _TYPE_CHECKING:
+    from danlu.nn.parallel.distributed import DistributedDataParallel
+
+__all__ = ["DataParallel", "DistributedDataParallel", "data_parallel"]
+
+
+def __getattr__(name: str) -> _Any:
+    if name in ("distributed", "DistributedDataParallel"):
+        module = _importlib.import_module(f"{__name__}.distributed")
+        return module if name == "distributed" else module.DistributedDataParallel
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

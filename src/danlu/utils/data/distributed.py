@@ -29,7 +29,15 @@ class DistributedSampler(Sampler[int]):
         drop_last: bool = False,
     ) -> None:
         if num_replicas is None or rank is None:
-            raise RuntimeError("DistributedSampler: there is no process group to ask. Give num_replicas and rank.")
+            from danlu import distributed
+
+            if not distributed.is_initialized():
+                raise ValueError(
+                    "DistributedSampler: there is no process group to ask. Call init_process_group first, or give "
+                    "num_replicas and rank."
+                )
+            num_replicas = distributed.get_world_size() if num_replicas is None else num_replicas
+            rank = distributed.get_rank() if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise ValueError(f"DistributedSampler: rank {rank} is not among the {num_replicas} replicas.")
         self.dataset = dataset

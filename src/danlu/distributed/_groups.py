@@ -1,0 +1,325 @@
+"""Process groups: forming them, asking about them and ending them."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import sys
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any, ClassVar
+
+from danlu.distributed import _mpi, _progress
+from danlu.distributed._agreement import agreed
+from danlu.distributed._errors import DistError
+from danlu.distributed._job import Job, rank_and_size
+from danlu.distributed._progress import Steps, Work
+from danlu.distributed._stores import Store
+
+default_pg_timeout = timedelta(minutes=30)
+_groups: list[ProcessGroup] = []
+_formed: Counter[tuple[int, ...]] = Counter()
+
+
+class Backend(str):
+    """The names that a program may ask for. MPI serves them all."""
+
+    UNDEFINED, GLOO, NCCL, MPI = "undefined", "gloo", "nccl", "mpi"
+    backend_list: ClassVar[list[str]] = [UNDEFINED, GLOO, NCCL, MPI]
+
+    def __new__(cls, name: str) -> Backend:
+        if not isinstance(name, str):
+            raise ValueError(f"a backend is named by a string, not by a {type(name).__name__}.")
+        if any(part.rpartition(":")[2].strip() not in cls.backend_list for part in name.lower().split(",")):
+            raise ValueError(f"there is no backend {name!r}. Use 'gloo', 'nccl' or 'mpi'.")
+        return super().__new__(cls, name.lower())
+
+
+class ProcessGroup:
+    """Ranks that take part in collectives together. `init_process_group` and `new_group` make them."""
+
+    def __init__(self, job: Job, ranks: Sequence[int], backend: str, timeout: timedelta, group_desc: str) -> None:
+        self._job, self._roster, self._ranks = job, job.roster, tuple(ranks)
+        self._backend, self._timeout, self.group_desc = backend, timeout, group_desc
+        self._rank = self._ranks.index(job.roster.rank)
+        _formed[self._ranks] += 1
+        self._name = f"{zlib.crc32(repr(self._ranks).encode()):x}.{_formed[self._ranks]}"
+        self._messages = 0  # sent so far
+        self._roster.exchange(f"group/{self._name}", "", self._ranks, timeout.total_seconds())
+        with _progress.lock:  # this call blocks, but all members are known to be about to make it
+            world = _mpi.library().COMM_WORLD
+            self._comm = world.Create_group(world.group.Incl(self._ranks))
+            self._comm.Set_errhandler(_mpi.library().ERRORS_RETURN)
+        self._roster.begun[self._name] = 0
+        _groups.append(self)
+
+    def rank(self) -> int:
+        return self._rank
+
+    def size(self) -> int:
+        return len(self._ranks)
+
+    def name(self) -> str:
+        return self._backend
+
+    @property
+    def group_name(self) -> str:
+        return self._name
+
+    def __deepcopy__(self, memo: Any) -> ProcessGroup:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self is not group.WORLD:
+            raise TypeError("only the default process group can be pickled. Save the model's state_dict() instead.")
+        return _default_if_any, ()
+
+    def _check_usable(self) -> None:
+        if self._comm is None:
+            raise ValueError("this process group has been destroyed.")
+        if os.getpid() != self._job.pid:
+            raise RuntimeError(
+                "a forked process, such as a DataLoader's worker, cannot use its parent's process group."
+            )
+
+    def _begin(self, label: str, steps: Steps | None = None, details: str = "") -> Work:
+        """Start a collective. No data moves unless every rank gives the same `label` and `details`."""
+        self._check_usable()
+        with _progress.lock:
+            number = self._roster.begun[self._name] = self._roster.begun[self._name] + 1
+            return Work(self, label, agreed(self._comm, self._ranks, label, details, steps), number)
+
+    def _run(self, label: str, steps: Steps | None = None, details: str = "") -> Any:
+        """Carry out a collective, and return what its steps return."""
+        work = self._begin(label, steps, details)
+        work.wait()
+        return work._value
+
+    def _destroy(self) -> None:
+        works = [work for work in _progress.in_flight() if work._group is self]
+        if sys.exc_info()[1] is None:
+            with contextlib.suppress(DistError):
+                for work in works:
+                    work.wait(timedelta(seconds=10))
+        self._roster.post("left", {self._name: self._roster.begun.pop(self._name)})
+        if all(work._steps is None for work in works):
+            with _progress.lock:
+                self._comm.Free()
+        self._comm = None
+        _groups.remove(self)
+
+
+class group:
+    """`group.WORLD` is the default group, or None before `init_process_group`."""
+
+    WORLD: ClassVar[ProcessGroup | None] = None
+    NON_GROUP_MEMBER: ClassVar[Any] = -100
+
+
+GroupMember = group
+_world = group  # for functions whose argument has that name
+
+
+def _default_if_any() -> ProcessGroup | None:
+    return _world.WORLD
+
+
+def _get_default_group() -> ProcessGroup:
+    if _world.WORLD is None:
+        raise ValueError("the default process group has not been initialized. Call init_process_group first.")
+    return _world.WORLD
+
+
+def resolved(group: Any) -> ProcessGroup | None:
+    """The group that an argument means; None on a rank that is not in it."""
+    if group is None:
+        return _get_default_group()
+    if isinstance(group, ProcessGroup):
+        return group
+    if isinstance(group, int) and group == _world.NON_GROUP_MEMBER:
+        return None
+    raise TypeError(f"expected a process group, but got a {type(group).__name__}. Make one with new_group(ranks).")
+
+
+def membership(group: Any) -> ProcessGroup:
+    """The group that an argument means, in which this rank must be."""
+    found = resolved(group)
+    if found is None:
+        raise ValueError(f"rank {get_rank()} is not a member of the process group that it has passed.")
+    return found
+
+
+def is_available() -> bool:
+    """Whether the extra `mpi` is installed."""
+    return importlib.util.find_spec("mpi4py") is not None
+
+
+is_gloo_available = is_mpi_available = is_available
+
+
+def is_nccl_available() -> bool:
+    """False: a program may ask for "nccl", but MPI carries its tensors, through the host's memory."""
+    return False
+
+
+def is_backend_available(backend: str) -> bool:
+    return backend.lower() in (Backend.GLOO, Backend.MPI) and is_available()
+
+
+def is_initialized() -> bool:
+    return _world.WORLD is not None
+
+
+def is_torchelastic_launched() -> bool:
+    """Whether `danlu launch` has started this process."""
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def _checked_timeout(timeout: Any, default: timedelta) -> timedelta:
+    if timeout is not None and not isinstance(timeout, timedelta):
+        raise TypeError(f"timeout must be a datetime.timedelta, but is the {type(timeout).__name__} {timeout!r}.")
+    return timeout or default
+
+
+def _refuse_options(pg_options: Any) -> None:
+    if pg_options is not None:
+        raise NotImplementedError("pg_options are not implemented. MPI takes its settings from the environment.")
+
+
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+    store: Store | None = None,
+    group_name: str = "",
+    pg_options: Any = None,
+    device_id: Any = None,
+) -> None:
+    """Join the other processes of the job, and make the default group of them all.
+
+    They find each other by `init_method` (env://, tcp://host:port or file:///path), by `store`, or through `mpiexec`.
+    `timeout` bounds that and every later wait. `device_id` is a hint, which MPI does not need.
+    """
+    if is_initialized():
+        raise ValueError("init_process_group: the default group exists already. Call destroy_process_group first.")
+    if init_method is not None and store is not None:
+        raise ValueError("init_process_group: give init_method or store, not both.")
+    _refuse_options(pg_options)
+    backend, timeout = Backend(backend or Backend.GLOO), _checked_timeout(timeout, default_pg_timeout)
+    rank, world_size = rank_and_size(init_method, rank, world_size)
+    if rank < -1 or -1 != world_size <= max(rank, 0):
+        raise ValueError(f"init_process_group: rank {rank} is not among {world_size} ranks, which count from 0.")
+    if (job := Job.current) is None:
+        addressed = store is not None or init_method not in (None, "env://") or "MASTER_ADDR" in os.environ
+        by_launcher = _mpi.has_launcher() and (backend == Backend.MPI or not addressed or not _mpi.starts_apart())
+        job = Job(init_method, store, rank, world_size, by_launcher, timeout)
+    elif job.pid != os.getpid():
+        raise RuntimeError("init_process_group: this process was forked after MPI had started. Use the method 'spawn'.")
+    else:
+        job._check_world(rank, world_size)
+    _world.WORLD = ProcessGroup(job, range(job.roster.size), backend, timeout, group_name or "default_pg")
+
+
+def destroy_process_group(group: ProcessGroup | None = None) -> None:
+    """Leave `group`. Leaving the default group leaves all."""
+    if (found := resolved(group)) is None:
+        return
+    found._check_usable()
+    for each in list(_groups) if found is _world.WORLD else [found]:
+        each._destroy()
+    if found is _world.WORLD:
+        _world.WORLD = None
+
+
+def new_group(
+    ranks: Sequence[int] | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: Any = None,
+    use_local_synchronization: bool = False,
+    group_desc: str | None = None,
+    device_id: Any = None,
+) -> Any:
+    """A group of `ranks`, in which the others get `GroupMember.NON_GROUP_MEMBER`.
+
+    Every rank of the job calls this, or with `use_local_synchronization` only the members.
+    """
+    world = _get_default_group()
+    _refuse_options(pg_options)
+    backend, timeout = Backend(backend or world._backend), _checked_timeout(timeout, world._timeout)
+    members = sorted(map(int, world._ranks if ranks is None else ranks))
+    if len(set(members)) < len(members) or not set(members) <= set(world._ranks):
+        raise ValueError(f"new_group: the ranks must be distinct and below {world.size()}, but are {members}.")
+    if not use_local_synchronization:
+        world._run("new_group")
+    if world.rank() not in members:
+        return _world.NON_GROUP_MEMBER
+    return ProcessGroup(world._job, members, backend, timeout, group_desc or "undefined")
+
+
+def new_subgroups(
+    group_size: int, group: ProcessGroup | None = None, timeout: timedelta | None = None, backend: str | None = None
+) -> tuple[ProcessGroup, list[Any]]:
+    """Cut `group` into groups of `group_size` neighbouring ranks. Returns this rank's, and all of them."""
+    whole = membership(group)
+    if group_size < 1 or whole.size() % group_size:
+        raise ValueError(f"new_subgroups: {whole.size()} ranks cannot be cut into groups of {group_size}.")
+    starts = range(0, whole.size(), group_size)
+    parts = [new_group(whole._ranks[i : i + group_size], timeout, backend, None, True) for i in starts]
+    return parts[whole.rank() // group_size], parts
+
+
+def get_rank(group: ProcessGroup | None = None) -> int:
+    """This process's number within `group`, or -1 outside it."""
+    return -1 if (found := resolved(group)) is None else found.rank()
+
+
+def get_world_size(group: ProcessGroup | None = None) -> int:
+    """How many ranks `group` has, or -1 outside it."""
+    return -1 if (found := resolved(group)) is None else found.size()
+
+
+def get_backend(group: ProcessGroup | None = None) -> str:
+    """The name that the program has asked for."""
+    return membership(group)._backend
+
+
+def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
+    return list(membership(group)._ranks)
+
+
+def get_group_rank(group: ProcessGroup | None, global_rank: int) -> int:
+    ranks = membership(group)._ranks
+    if global_rank not in ranks:
+        raise ValueError(f"rank {global_rank} is not in the group, whose ranks are {list(ranks)}.")
+    return ranks.index(global_rank)
+
+
+def get_global_rank(group: ProcessGroup | None, group_rank: int) -> int:
+    ranks = membership(group)._ranks
+    if not 0 <= group_rank < len(ranks):
+        raise ValueError(f"a group of {len(ranks)} ranks has no rank {group_rank}.")
+    return ranks[group_rank]
+
+
+def get_node_local_rank(fallback_rank: int | None = None) -> int:
+    """This process's number on its machine, as the launcher has given it."""
+    rank = os.environ.get("LOCAL_RANK", fallback_rank)
+    if rank is None:
+        raise RuntimeError("get_node_local_rank: LOCAL_RANK is not set. Use `danlu launch`, or pass fallback_rank.")
+    return int(rank)
+
+
+def member(group: ProcessGroup, name: str, global_rank: int | None, group_rank: int | None) -> int:
+    """The place in `group` of a rank that is given as `name` or as `group_<name>`."""
+    if global_rank is not None and group_rank is None:
+        return get_group_rank(group, int(global_rank))
+    if group_rank is None or global_rank is not None:
+        raise ValueError(f"give either {name} or group_{name}.")
+    get_global_rank(group, group_rank)
+    return group_rank

@@ -1,0 +1,204 @@
+"""Operations in flight. Each is a generator that yields the MPI requests that it has to wait for.
+
+Only MPI's non-blocking calls are used, since its blocking ones spin and never give up. Whoever waits polls, and sleeps
+longer and longer while nothing moves. A thread polls for operations that nobody waits for yet.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Hashable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from danlu.distributed._errors import DistBackendError, DistError, ranks_in_words
+from danlu.distributed._mpi import library
+
+if TYPE_CHECKING:
+    from danlu.distributed._groups import ProcessGroup
+
+Steps = Generator[list[Any], None, Any]
+
+_BUSY = 40e-6  # CPU seconds: a poll that takes longer has moved data
+_SPIN = 200e-6  # seconds without movement, after which a waiter starts to sleep
+_LONGEST_NAP = 2e-3
+_LAST_WORDS = 2.0  # seconds for the messages of a rank that has left to arrive
+
+lock = threading.RLock()  # held round every call of MPI
+_lanes: dict[Hashable, deque[Work]] = {}  # the operations of a lane run one after another
+_unattended = threading.Event()
+_waiters: list[Work] = []
+_poller: threading.Thread | None = None
+
+
+class Work:
+    """An operation that was started with `async_op=True`, `isend` or `irecv`."""
+
+    def __init__(self, group: ProcessGroup, label: str, steps: Steps, number: int = 0, peer: int | None = None) -> None:
+        """A collective has its `number` within the group. A message has its `peer`, unless any rank may send it."""
+        self._group, self._label, self._number, self._peer = group, label, number, peer
+        self._steps: Steps | None = steps
+        self._requests: list[Any] = []
+        self._value: Any = None
+        self._error: Exception | None = None
+        self._outputs: list[Any] = []
+        self._on_arrival: Callable[[], None] | None = None  # runs in the thread that learns of the end
+        with lock:
+            _lanes.setdefault(group if number else self, deque()).append(self)
+            _poll()
+
+    def is_completed(self) -> bool:
+        with lock:
+            _poll()
+        if self._steps is None:
+            self._arrive()
+        return self._steps is None or self._obstacle() is not None
+
+    def is_success(self) -> bool:
+        return self.is_completed() and self.exception() is None
+
+    def exception(self) -> Exception | None:
+        return self._error if self._steps is None else self._obstacle()
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Block until the operation has ended. Raises if it has failed, or after `timeout` or the group's."""
+        if self._steps is not None:
+            _waiters.append(self)
+            try:
+                self._block((timeout or self._group._timeout).total_seconds())
+            finally:
+                _waiters.remove(self)
+        if self._error is not None:
+            raise self._error
+        self._arrive()
+        return True
+
+    def result(self) -> list[Any]:
+        """The tensors that the operation has written."""
+        self.wait()
+        return self._outputs
+
+    def _source_rank(self) -> int:
+        self.wait()
+        return int(self._value)
+
+    def _detached(self) -> Work:
+        """Let the operation go on while the caller does something else."""
+        global _poller
+        if self._steps is not None:
+            if _poller is None:
+                _poller = threading.Thread(target=_poll_unattended, name="danlu progress", daemon=True)
+                _poller.start()
+            _unattended.set()
+        return self
+
+    def _arrive(self) -> None:
+        on_arrival, self._on_arrival = self._on_arrival, None
+        if on_arrival is not None:
+            on_arrival()
+
+    def _block(self, seconds: float) -> None:
+        start = moved = time.monotonic()
+        while True:
+            with lock:
+                busy = _poll()
+            if self._steps is None:
+                return
+            now = time.monotonic()
+            if busy:
+                moved = now
+            if now - start > _LONGEST_NAP and (obstacle := self._obstacle()):
+                raise obstacle
+            if now - start > seconds:
+                raise self._lateness(seconds)
+            if now - moved < _SPIN:
+                os.sched_yield()
+            else:
+                time.sleep(min((now - moved) / 8, _LONGEST_NAP))
+
+    def _advance(self) -> bool:
+        """Go as far as is possible without waiting, and return whether that was the end."""
+        assert self._steps is not None
+        mpi = library()
+        try:
+            while not self._requests or mpi.Request.Testall(self._requests):
+                self._requests = next(self._steps)
+            return False
+        except StopIteration as end:
+            self._value = end.value
+        except mpi.Exception as error:  # most often a peer has died, which the roster is about to hear
+            roster = self._group._roster
+            roster.await_news(lambda: roster.failures, 2)
+            self._error = self._obstacle() or DistBackendError(f"{self._label} failed on rank {roster.rank}: {error}")
+        except Exception as error:
+            self._error = error
+        self._steps, self._requests = None, []
+        return True
+
+    def _obstacle(self) -> DistError | None:
+        """Why the operation will never end, if that is known."""
+        group, roster = self._group, self._group._roster
+        if not roster.failures and not roster.departures:
+            return None
+        others = [rank for rank in group._ranks if rank != roster.rank and self._peer in (None, rank)]
+        left = {rank: roster.departures[key] for rank in others if (key := (group._name, rank)) in roster.departures}
+        if self._number:
+            absent = [rank for rank, (count, _) in left.items() if count < self._number]
+        else:
+            absent = [rank for rank, (_, since) in left.items() if time.monotonic() - since > _LAST_WORDS]
+            absent = absent if len(absent) == len(others) else []
+        if not absent and not any(rank in roster.failures for rank in others):
+            return None
+        cause = roster.first_failure() or (
+            f"{ranks_in_words(absent)} left without taking part. If a rank runs out of batches first, give all the "
+            "same number with DistributedSampler, or train under `with model.join():`"
+        )
+        return DistBackendError(f"rank {roster.rank} waits in {self._label}, but {cause.rstrip('.')}.")
+
+    def _lateness(self, seconds: float) -> DistError:
+        group, roster = self._group, self._group._roster
+        late = roster.behind(group._name, group._ranks, self._number) if self._number else []
+        missing = f", which {ranks_in_words(late)} did not reach" if late else ""
+        return DistBackendError(f"rank {roster.rank} has waited {seconds:g} seconds in {self._label}{missing}.")
+
+
+def _poll() -> bool:
+    """Advance the head of every lane, and return whether anything moved."""
+    start, ended = time.thread_time(), False
+    for key, lane in list(_lanes.items()):
+        while lane and lane[0]._advance():
+            lane.popleft()
+            ended = True
+        if not lane:
+            del _lanes[key]
+    return ended or time.thread_time() - start > _BUSY
+
+
+def _poll_unattended() -> None:
+    while _unattended.wait():
+        busy = False
+        if not _waiters:
+            with lock:
+                busy = _poll()
+                if not _lanes:
+                    _unattended.clear()
+        if not busy:
+            time.sleep(_LONGEST_NAP)
+
+
+def in_flight() -> list[Work]:
+    with lock:
+        return [work for lane in _lanes.values() for work in lane]
+
+
+def abandon() -> None:
+    """Make no further call of MPI for the operations in flight. Their buffers stay, since MPI may still write them."""
+    with lock:
+        _abandoned.extend(in_flight())
+        _lanes.clear()
+
+
+_abandoned: list[Work] = []
