@@ -2,8 +2,10 @@ import copy
 import hashlib
 import io
 import json
+import os
 import pickle
 import re
+import subprocess
 import sys
 
 import pytest
@@ -174,3 +176,11 @@ def test_without_the_hub_or_its_client_the_error_says_which_file_to_put_where(re
     place.parent.mkdir(parents=True)
     place.write_bytes(saved(STATE))
     assert holds(models.lenet(weights="team/net@v1"))
+
+
+def test_the_hubs_client_works_in_a_process_that_has_not_used_it(tmp_path):
+    pytest.importorskip("huggingface_hub")
+    program = "from danlu.vision import models; models.lenet(weights='team/net')"
+    offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
+    failed = subprocess.run([sys.executable, "-c", program], env=offline, capture_output=True, text=True)
+    assert "team/net is not cached" in failed.stderr

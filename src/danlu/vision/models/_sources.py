@@ -1,6 +1,7 @@
 """Finding weights, at a URL, on the Hugging Face hub or on disk, and reading them."""
 
 import hashlib
+import importlib
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -94,7 +95,7 @@ def _from_hub(repository: str, revision: str | None, names: Sequence[str], progr
         raise ImportError(
             f"weights: {repository} is on the Hugging Face hub. Run pip install 'danlu[hub]', or {advice}"
         ) from error
-    utils: Any = huggingface_hub.utils
+    utils = importlib.import_module("huggingface_hub.utils")  # The package does not load it by itself.
     silence = not (progress or utils.are_progress_bars_disabled())
     if silence:
         utils.disable_progress_bars()
