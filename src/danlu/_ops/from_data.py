@@ -13,7 +13,7 @@ from danlu._core.arrays import Array
 from danlu._core.devices import CPU, DeviceLike, as_device
 from danlu._core.dtypes import Category, as_dtype
 from danlu._core.spec import contiguous
-from danlu._core.tensor import Tensor
+from danlu._core.tensor import Tensor, allocate
 from danlu._ops.creation import DtypeLike, finished
 from danlu._ops.registry import DANLU, METHOD, operator
 from danlu._ops.selection import number_for
@@ -113,6 +113,8 @@ def tensor(
         if result._spec.device is CPU:
             memoryview(result._storage.memory).cast("f")[:] = typed_array("f", data)
         return finished(result, requires_grad)
+    if (dtype is None or dtype is dtypes.int64) and (made := _of_integers(data, device)) is not None:
+        return finished(made, requires_grad)
     array, natural = _read(data)
     spec = contiguous(array.shape, natural if dtype is None else as_dtype(dtype), as_device(device))
     result = dispatch.empty(spec)
@@ -122,6 +124,26 @@ def tensor(
         else:
             _store_converted(result, array, checked=not isinstance(data, (np.ndarray, np.generic)))
     return finished(result, requires_grad)
+
+
+def _of_integers(data: Any, device: DeviceLike) -> Tensor | None:
+    """Labels and indices, which some programs make for every example, without NumPy. None for other data."""
+    shape: tuple[int, ...]
+    if type(data) is int:
+        data, shape = [data], ()
+    elif type(data) is list and data and type(data[0]) is int and (len(data) == 1 or {*map(type, data)} == {int}):
+        shape = (len(data),)
+    else:
+        return None
+    if as_device(device) is not CPU:
+        return None
+    try:
+        values = typed_array("q", data)
+    except OverflowError:
+        return None
+    result = allocate(contiguous(shape, dtypes.int64, CPU))
+    memoryview(result._storage.memory).cast("q")[:] = values
+    return result
 
 
 def _store_converted(result: Tensor, array: Array, checked: bool) -> None:

@@ -288,7 +288,9 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views along `dim`, of equal size but for the last."""
     if chunks < 1:
         raise RuntimeError(f"the number of chunks must be positive, not {chunks}.")
-    size = along(input, dim)[1]
+    dim, size = along(input, dim)
+    if type(size) is type(chunks) is int and size and not size % chunks:  # the gates of a recurrent cell
+        return bind_several(views.Split, (input,), (dim, (size // chunks,) * chunks))
     return split(input, (size + chunks - 1) // chunks if size != 0 else [0] * chunks, dim)
 
 

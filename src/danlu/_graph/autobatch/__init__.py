@@ -30,7 +30,8 @@ class _Block:
         if not callable(target):
             raise TypeError(f"autobatch: expected a function or a module, but got a {type(target).__name__}.")
         if hasattr(target, "state_dict") and not isinstance(target, type):
-            twin = object.__new__(_batching_class(type(target)))
+            kind: type = type(target)
+            twin: Any = object.__new__(_batching_class(kind))
             twin.__dict__ = target.__dict__
             return twin  # type: ignore[no-any-return]
 

@@ -80,10 +80,12 @@ class Operands(Node):
     def gathered(self, x: Tensor, sources: Sequence[Rows | Tensor], picks: bytes, whole: bool) -> Tensor:
         edges, count, ends = self.sources, len(self.sources), list[tuple[int, int | None] | None]()
         for source in sources:
-            edge, output = (
-                (source.node and (source.node, 0), source.output) if isinstance(source, Rows) else (source._edge, None)
-            )
-            ends.append(edge and (len(edges), output))
+            if isinstance(source, Rows):
+                edge: Edge | None = None if source.node is None else (source.node, 0)
+                output: int | None = source.output
+            else:
+                edge, output = source._edge, None
+            ends.append(None if edge is None else (len(edges), output))
             if edge is not None:
                 edges.append(edge)
         return x if len(edges) == count else self._entered(x, _Route(picks, whole, ends))

@@ -65,7 +65,7 @@ class Pending(Tensor):
     requires_grad: Any = property(_requires_grad, _slot("requires_grad").fset)
 
     @property
-    def is_leaf(self) -> bool:  # type: ignore[override]
+    def is_leaf(self) -> bool:
         return not self.requires_grad
 
     def detach(self) -> Tensor:

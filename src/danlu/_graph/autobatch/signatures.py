@@ -16,6 +16,7 @@ from danlu._core.spec import Spec
 from danlu._devices import batch_rules
 from danlu._graph.autobatch.view_rules import VIEW_RULES
 from danlu._native.autobatch import Signature
+from danlu._ops.gathering import SparselyTrainedGather
 from danlu._ops.products import Matmul
 
 _LIMIT = 4096
@@ -69,7 +70,9 @@ def _signature(call: Call, params: Params, needs: bytes) -> Signature | None:
         return None
     if not all(map(is_ordinary, specs)) or (view and primitive not in VIEW_RULES):
         return None
-    rule = VIEW_RULES[primitive] if view else None if primitive.draws_random else batch_rules.rule_for(call)
+    rule = VIEW_RULES[primitive] if view else batch_rules.rule_for(call)
+    if primitive.draws_random or primitive is SparselyTrainedGather:  # each call has its own key, or sparse gradient
+        rule = None
     if not all(spec.numel and spec.device is specs[0].device and spec.ndim < 32 for spec in specs):
         rule = None
     uniform = len({(spec.shape, spec.dtype) for spec in tensors}) == 1
