@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from danlu.distributed._errors import DistBackendError, ranks_in_words
+from danlu.distributed._errors import UNEVEN_BATCHES, DistBackendError, ranks_in_words
 from danlu.distributed._mpi import library
 from danlu.distributed._progress import Steps
 
@@ -46,7 +46,4 @@ def _difference(ranks: Sequence[int], reports: Sequence[Sequence[str]]) -> str:
         return f"the ranks disagree in {reports[0][0]}. {views}."
     if len({line.split()[0] for line in lines}) == 1:
         return f"the ranks disagree about a collective. {views}."
-    return (
-        f"the ranks are in different collectives. {views}. All must make the same calls in the same order. If one runs "
-        "out of batches first, use DistributedSampler, or train under `with model.join():`."
-    )
+    return f"the ranks are in different collectives. {views}. All must call them in one order. {UNEVEN_BATCHES}"

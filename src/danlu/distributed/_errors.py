@@ -2,6 +2,11 @@
 
 from collections.abc import Iterable
 
+UNEVEN_BATCHES = (
+    "If a rank runs out of batches first, give all the same number with DistributedSampler, or train under "
+    "`with model.join():`."
+)
+
 
 class DistError(RuntimeError):
     """The processes of a job cannot go on together."""

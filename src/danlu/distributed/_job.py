@@ -57,6 +57,8 @@ class Job:
         places = [json.loads(text) for text in exchange("place", json.dumps([_machine(), _cores()]))]
         if not mpi.Is_initialized():
             _mpi.start_apart(rank, [machine for machine, _ in places], exchange)
+            exchange("started", "")
+        _mpi.unlink_shared_memory()
         if meeting._close_server is not None:
             meeting._close_server()  # everybody is connected, and the program may want the port again
         _share_cores(places.count(places[rank]))

@@ -93,12 +93,10 @@ def start_apart(rank: int, machines: Sequence[str], exchange: Exchange) -> None:
         if ctypes.CDLL(mpi.__file__).MPI_Init_thread(None, None, mpi.THREAD_SERIALIZED, ctypes.byref(granted)):
             raise DistBackendError(f"MPI could not start on rank {rank}.")
     mpi.COMM_WORLD.Set_errhandler(mpi.ERRORS_RETURN)
-    exchange("started", "")
-    _unlink_shared_memory()
 
 
-def _unlink_shared_memory() -> None:
-    """MPICH leaves this to MPI_Finalize, which a rank that fails never reaches. All ranks have mapped it by now."""
+def unlink_shared_memory() -> None:
+    """MPICH leaves this to MPI_Finalize, which a rank that fails never reaches. Call it once all ranks have started."""
     with contextlib.suppress(OSError), open("/proc/self/maps") as maps:
         for path in {path for line in maps if (path := line.split()[-1]).startswith("/dev/shm/mpich_")}:
             Path(path).unlink(missing_ok=True)

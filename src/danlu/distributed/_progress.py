@@ -14,7 +14,7 @@ from collections.abc import Callable, Generator, Hashable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from danlu.distributed._errors import DistBackendError, DistError, ranks_in_words
+from danlu.distributed._errors import UNEVEN_BATCHES, DistBackendError, DistError, ranks_in_words
 from danlu.distributed._mpi import library
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ Steps = Generator[list[Any], None, Any]
 _BUSY = 40e-6  # CPU seconds: a poll that takes longer has moved data
 _SPIN = 200e-6  # seconds without movement, after which a waiter starts to sleep
 _LONGEST_NAP = 2e-3
+_SECOND_LOOK = 0.25  # seconds: a rank that has failed may have done its part first
 _LAST_WORDS = 2.0  # seconds for the messages of a rank that has left to arrive
 
 lock = threading.RLock()  # held round every call of MPI
@@ -101,7 +102,7 @@ class Work:
             on_arrival()
 
     def _block(self, seconds: float) -> None:
-        start = moved = time.monotonic()
+        start = moved = hopeful = time.monotonic()
         while True:
             with lock:
                 busy = _poll()
@@ -110,7 +111,9 @@ class Work:
             now = time.monotonic()
             if busy:
                 moved = now
-            if now - start > _LONGEST_NAP and (obstacle := self._obstacle()):
+            if (obstacle := self._obstacle()) is None:
+                hopeful = now
+            elif now - hopeful > _SECOND_LOOK:
                 raise obstacle
             if now - start > seconds:
                 raise self._lateness(seconds)
@@ -152,10 +155,8 @@ class Work:
             absent = absent if len(absent) == len(others) else []
         if not absent and not any(rank in roster.failures for rank in others):
             return None
-        cause = roster.first_failure() or (
-            f"{ranks_in_words(absent)} left without taking part. If a rank runs out of batches first, give all the "
-            "same number with DistributedSampler, or train under `with model.join():`"
-        )
+        advice = f". {UNEVEN_BATCHES}" if self._number else ""
+        cause = roster.first_failure() or f"{ranks_in_words(absent)} left without taking part{advice}"
         return DistBackendError(f"rank {roster.rank} waits in {self._label}, but {cause.rstrip('.')}.")
 
     def _lateness(self, seconds: float) -> DistError:
