@@ -34,8 +34,7 @@ class ImageClassification(nn.Module):
         small = functional.resize(img, self.resize_size, self.interpolation, antialias=self.antialias)
         centre = functional.center_crop(small, self.crop_size)
         x = centre if isinstance(centre, Tensor) else functional.pil_to_tensor(centre)
-        x = x.float() if x.is_floating_point() else x.float() / danlu.iinfo(x.dtype).max
-        return functional.normalize(x, self.mean, self.std)
+        return functional.normalize(functional.convert_image_dtype(x, danlu.float32), self.mean, self.std)
 
     def extra_repr(self) -> str:
         names = ("crop_size", "resize_size", "mean", "std", "interpolation")
