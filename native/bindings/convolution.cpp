@@ -25,7 +25,8 @@ const Family family("convolution", [](nanobind::module_& m) {
       .value("DEPTHWISE", Method::Depthwise)
       .value("WINOGRAD", Method::Winograd)
       .value("SCATTER", Method::Scatter)
-      .value("MIRRORED", Method::Mirrored);
+      .value("MIRRORED", Method::Mirrored)
+      .value("PLANES", Method::Planes);
   m.attr("vector_bytes") = vector_bytes();
   m.attr("multiplies_pairs") = multiplies_pairs();
   nanobind::class_<Convolution>(m, "Convolution")

@@ -1,6 +1,7 @@
 #include "kernels/sampling.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 
 #include "bindings/family.h"
@@ -18,13 +19,6 @@ using Array = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 template <class T>
 std::span<T> span_of(const Array<T>& array) {
   return {array.data(), array.size()};
-}
-
-void open_stream(Stream* stream, nb::handle bit_generator) {
-  const nb::object capsule = bit_generator.attr("capsule");
-  const void* bits = PyCapsule_GetPointer(capsule.ptr(), "BitGenerator");
-  if (!bits) throw nb::python_error();
-  new (stream) Stream{*static_cast<const sampling::Bits*>(bits), std::nullopt};
 }
 
 template <class T, void (*Sample)(Stream&, std::span<T>)>
@@ -53,7 +47,9 @@ void binomial(Stream& stream, const Array<double>& counts, const Array<const dou
 // Every method keeps the GIL, which makes it atomic: the stream needs no lock that a fork could leave taken.
 const danlu::Family family("sampling", [](nb::module_& m) {
   nb::class_<Stream>(m, "Stream")
-      .def("__init__", open_stream, "bit_generator"_a, nb::keep_alive<1, 2>())
+      .def(nb::init<uint32_t>(), "seed"_a)
+      .def_rw("words", &Stream::words)
+      .def_rw("position", &Stream::position)
       .def_rw("spare_normal", &Stream::spare_normal, nb::for_setter(nb::arg("value").none()))
       .def("uniform", uniform<float>, "out"_a.noconvert(), "low"_a, "high"_a)
       .def("uniform", uniform<double>, "out"_a.noconvert(), "low"_a, "high"_a)

@@ -49,6 +49,7 @@ enum class Method : int {
   Winograd,   // Not float64. 3 x 3, no stride, dilation or groups; channels-last, in whole vectors.
   Scatter,    // The role Input for few input channels, which it writes as planes. One or two dimensions.
   Mirrored,   // The role Weight for few output channels: Direct, with vectors along the input's channels.
+  Planes,     // Depthwise, with vectors along the rows of contiguous planes of float32.
 };
 
 // Throws std::invalid_argument if the method cannot compute this convolution.

@@ -14,8 +14,36 @@ namespace {
 
 constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
-uint32_t next32(Stream& stream) { return stream.bits.next_uint32(stream.bits.state); }
-uint64_t next64(Stream& stream) { return stream.bits.next_uint64(stream.bits.state); }
+// Replaces all words by the next ones. The three stretches differ in which of their neighbours are new already.
+__attribute__((noinline)) void twist(Stream& stream) {
+  constexpr size_t n = Stream::kWords, far = 397;
+  uint32_t* words = stream.words.data();
+  const auto next = [](uint32_t own, uint32_t following, uint32_t distant) {
+    const uint32_t joined = (own & 0x80000000) | (following & 0x7fffffff);
+    return distant ^ joined >> 1 ^ (-(joined & 1) & 0x9908b0df);
+  };
+  for (size_t i = 0; i < n - far; ++i) words[i] = next(words[i], words[i + 1], words[i + far]);
+  for (size_t i = n - far; i < n - 1; ++i) words[i] = next(words[i], words[i + 1], words[i + far - n]);
+  words[n - 1] = next(words[n - 1], words[0], words[far - 1]);
+  stream.position = 0;
+}
+
+uint32_t tempered(uint32_t word) {
+  word ^= word >> 11;
+  word ^= word << 7 & 0x9d2c5680;
+  word ^= word << 15 & 0xefc60000;
+  return word ^ word >> 18;
+}
+
+uint32_t next32(Stream& stream) {
+  if (stream.position >= Stream::kWords) twist(stream);
+  return tempered(stream.words[stream.position++]);
+}
+
+uint64_t next64(Stream& stream) {
+  const uint64_t high = next32(stream);
+  return high << 32 | next32(stream);
+}
 
 // On [0, 1), from as many low bits as the type has digits.
 template <class T = double>
@@ -23,6 +51,21 @@ T unit(Stream& stream) {
   constexpr uint64_t kCount = uint64_t{1} << std::numeric_limits<T>::digits;
   const uint64_t bits = sizeof(T) == 4 ? next32(stream) : next64(stream);
   return static_cast<T>(static_cast<int64_t>(bits % kCount)) * (T{1} / kCount);
+}
+
+void fill_units(Stream& stream, std::span<double> out) {
+  for (double& value : out) value = unit(stream);
+}
+
+// What `unit` would give, in vectors.
+void fill_units(Stream& stream, std::span<float> out) {
+  while (!out.empty()) {
+    if (stream.position >= Stream::kWords) twist(stream);
+    const size_t count = std::min(out.size(), Stream::kWords - stream.position);
+    const uint32_t* words = &stream.words[stream.position];
+    for (size_t i = 0; i < count; ++i) out[i] = static_cast<int32_t>(tempered(words[i]) & 0xffffff) * 0x1p-24f;
+    stream.position += count, out = out.subspan(count);
+  }
 }
 
 template <class T>
@@ -47,8 +90,10 @@ void fill_normal_blocks(Stream& stream, std::span<T> out, T mean, T deviation) {
   T first[kPairs] = {}, second[kPairs] = {};
   for (size_t start = 0; start < out.size(); start += 2 * kPairs) {
     const size_t pairs = std::min(kPairs, (out.size() - start) / 2);
+    fill_units(stream, out.subspan(start, 2 * pairs));
     for (size_t i = 0; i < pairs; i += kHalf) {
-      for (T* half : {first + i, second + i}) std::generate_n(half, kHalf, [&] { return unit<T>(stream); });
+      std::copy_n(&out[start + 2 * i], kHalf, first + i);
+      std::copy_n(&out[start + 2 * i + kHalf], kHalf, second + i);
     }
     for (size_t i = 0; i < pairs; i += simd::kLanes<T>) {
       const auto radius = simd::sqrt(T{-2} * simd::log(T{1} - simd::load(first + i)));
@@ -143,8 +188,17 @@ double draw_binomial(Stream& stream, double n, double p) {
 
 }  // namespace
 
+Stream::Stream(uint32_t seed) {
+  words[0] = seed;
+  for (uint32_t i = 1; i < kWords; ++i) words[i] = 1812433253 * (words[i - 1] ^ words[i - 1] >> 30) + i;
+}
+
 void uniform(Stream& stream, std::span<float> out, float low, float high) {
-  for (float& value : out) value = stretch(unit<float>(stream), low, high);
+  for (size_t start = 0; start < out.size(); start += 4096) {
+    const std::span<float> part = out.subspan(start, std::min<size_t>(4096, out.size() - start));
+    fill_units(stream, part);
+    for (float& value : part) value = stretch(value, low, high);
+  }
 }
 
 void uniform(Stream& stream, std::span<double> out, double low, double high) {

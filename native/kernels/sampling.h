@@ -2,23 +2,21 @@
 // run on one thread.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
 
 namespace danlu::sampling {
 
-// The layout of NumPy's `bitgen_t`, which a bit generator hands out in its `capsule`.
-struct Bits {
-  void* state;
-  uint64_t (*next_uint64)(void*);
-  uint32_t (*next_uint32)(void*);
-  double (*next_double)(void*);
-  uint64_t (*next_raw)(void*);
-};
-
+// The Mersenne Twister MT19937 (Matsumoto and Nishimura, 1998).
 struct Stream {
-  const Bits& bits;
+  static constexpr size_t kWords = 624;
+
+  explicit Stream(uint32_t seed);
+
+  std::array<uint32_t, kWords> words;
+  size_t position = kWords;            // of the next word to draw
   std::optional<double> spare_normal;  // Box-Muller makes two values; the second waits here for the next request.
 };
 

@@ -35,9 +35,10 @@ inline int64_t entry(int64_t value, const TransferIndex& index, int64_t size, In
 void check(const int64_t* values, const Transfer& transfer, const TransferIndex& index, IndexRule rule, size_t axis) {
   const int64_t stride = index.port.strides[axis], count = stride ? transfer.shape[axis] : 1;
   if (axis + 1 == transfer.shape.size()) {
-    uint64_t highest = 0;  // A negative value counts as a high one.
-    for (int64_t i = 0; i < count; ++i) highest = std::max(highest, uint64_t(values[i * stride]));
-    if (highest < uint64_t(index.size)) return;
+    const uint64_t last = index.size - 1;
+    uint64_t signs = 0;  // A value is outside if it, or its distance to the last entry, is negative.
+    for (int64_t i = 0; i < count; ++i) signs |= values[i * stride] | (last - values[i * stride]);
+    if (signs >> 63 == 0) return;
     for (int64_t i = 0; i < count; ++i) entry(values[i * stride], index, index.size, rule);
   } else {
     for (int64_t i = 0; i < count; ++i) check(values + i * stride, transfer, index, rule, axis + 1);

@@ -123,6 +123,32 @@ DANLU_INLINE Mask<T> first_lanes(int64_t count) {
   return iota<Integer<T>>() < static_cast<Integer<T>>(count);
 }
 
+// Partial accesses for which there is no instruction. Out of line on x86-64, where they are rare: inline, they would be
+// most of the code of a kernel.
+#if defined(__x86_64__)
+#define DANLU_BY_LANES __attribute__((noinline))
+#else
+#define DANLU_BY_LANES inline
+#endif
+
+template <class T>
+DANLU_BY_LANES Vec<T> load_lanes(const T* source, int64_t count) {
+  Vec<T> v{};
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < count) v[i] = source[i];
+  }
+  return v;
+}
+
+template <class T>
+DANLU_BY_LANES void store_lanes(T* target, Vec<T> v, int64_t count) {
+  for (int i = 0; i < kLanes<T>; ++i) {
+    if (i < count) target[i] = v[i];
+  }
+}
+
+#undef DANLU_BY_LANES
+
 // Reads `count` elements, from 0 to kLanes<T>, and touches nothing beyond them. The other lanes are zero.
 template <class T>
 DANLU_INLINE Vec<T> load_partial(const T* source, int64_t count) {
@@ -139,11 +165,7 @@ DANLU_INLINE Vec<T> load_partial(const T* source, int64_t count) {
     return bit_cast<Vec<T>>(_mm256_maskload_ps(reinterpret_cast<const float*>(source), mask));
   }
 #endif
-  Vec<T> v{};
-  for (int i = 0; i < kLanes<T>; ++i) {
-    if (i < count) v[i] = source[i];
-  }
-  return v;
+  return load_lanes(source, count);
 #endif
 }
 
@@ -165,13 +187,22 @@ DANLU_INLINE void store_partial(T* target, Vec<T> v, int64_t count) {
 #else
 #if defined(__AVX2__)
   if constexpr (sizeof(T) >= 4) {
-    const auto mask = bit_cast<__m256i>(first_lanes<int32_t>(count * (sizeof(T) / 4)));
-    return _mm256_maskstore_ps(reinterpret_cast<float*>(target), mask, bit_cast<__m256>(v));
+    // AMD's masked store takes some forty operations, so 8, 4, 2 and 1 words are stored as the count's bits say.
+    __m128 rest;
+    asm volatile(
+        "test $8, %[words]; jz 1f; vmovups %[v], (%[to]); jmp 4f\n"
+        "1: vmovaps %x[v], %[rest]; test $4, %[words]; jz 2f\n"
+        "vmovups %[rest], (%[to]); vextractf128 $1, %[v], %[rest]; add $16, %[to]\n"
+        "2: test $2, %[words]; jz 3f; vmovlps %[rest], (%[to]); vmovhlps %[rest], %[rest], %[rest]; add $8, %[to]\n"
+        "3: test $1, %[words]; jz 4f; vmovss %[rest], (%[to])\n"
+        "4:"
+        : [rest] "=&x"(rest), [to] "+&r"(target)
+        : [v] "x"(bit_cast<__m256>(v)), [words] "r"(count * (sizeof(T) / 4))
+        : "cc", "memory");
+    return;
   }
 #endif
-  for (int i = 0; i < kLanes<T>; ++i) {
-    if (i < count) target[i] = v[i];
-  }
+  store_lanes(target, v, count);
 #endif
 }
 

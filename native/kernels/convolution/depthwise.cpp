@@ -257,135 +257,14 @@ class DepthwiseWeight final : public DepthwiseKernel<Compute<S>> {
   }
 };
 
-// One vector of channels of one image, with a channels-last source.
-template <int64_t kWidth>
-Convolution piece_of(Convolution c, Role role) {
-  c.batch = 1, c.groups = kWidth / (c.input.channels / c.groups), c.input.channels = c.output.channels = kWidth;
-  Images& source = role == Role::Input ? c.output : c.input;
-  source.channel_stride = 1;
-  source.strides = {source.size[1] * source.size[2] * kWidth, source.size[2] * kWidth, kWidth};
-  return c;
-}
-
-// The same convolution on an input that holds its padding as zeros, if that adds little. Every pixel then uses all
-// taps, and the borders need no regions of their own.
-Convolution with_padding_stored(const Convolution& c, Role role) {
-  Convolution padded = c;
-  double growth = 1;
-  for (int dim = 0; dim < 3; ++dim) {
-    const int64_t reach = (c.output.size[dim] - 1) * c.stride[dim] + (c.kernel[dim] - 1) * c.dilation[dim] + 1;
-    if (c.padding[dim] < 0) return c;
-    padded.input.size[dim] = std::max(reach, c.padding[dim] + c.input.size[dim]), padded.padding[dim] = 0;
-    growth *= 1.0 * padded.input.size[dim] / c.input.size[dim];
-  }
-  return role == Role::Output && c.kernel[2] > 3 && c.input.size[2] >= 16 && growth < 1.5 ? padded : c;
-}
-
-// For a source of contiguous planes: one vector of channels of one image at a time is made channels-last, in the cache.
-template <class S>
-class DepthwiseFromPlanes final : public SweepKernel {
-  static constexpr int64_t kWidth = kLanes<Compute<S>>;
-
- public:
-  DepthwiseFromPlanes(const Convolution& convolution, Role role)
-      : DepthwiseFromPlanes(convolution, piece_of<kWidth>(with_padding_stored(convolution, role), role), role) {}
-
-  void run(Arguments arguments) const override {
-    const Sweep& s = sweep_;
-    const Images& planes = s.source;
-    const int64_t vectors = planes.channels / kWidth, pixels = planes.size[0] * planes.size[1] * planes.size[2];
-    const int64_t items = s.batch * vectors;
-    parallel_for(items, std::max<int64_t>(items / threads_for(4 * s.multiply_adds), 1),
-                 [&](int64_t begin, int64_t end) {
-                   Scratch<S> staged(staging_.size[0] * staging_.strides[0]);
-                   if (staged.size() != pixels * kWidth) std::memset(staged.data(), 0, staged.size() * sizeof(S));
-                   for (int64_t item = begin; item < end; ++item) {
-                     const int64_t image = item / vectors, c = item % vectors * kWidth;
-                     const S* first = arguments[0].as<S>() + image * planes.image_stride + c * planes.channel_stride;
-                     stage(first, staged.data());
-                     S* bias = arguments[2].as<S>();
-                     const Argument own[] = {{staged.data()},
-                                             {arguments[1].as<S>() + c * s.source_channels * s.taps},
-                                             {bias ? bias + c : nullptr},
-                                             {arguments[3].as<S>() + image * s.target.image_stride + c}};
-                     piece_.run(own);
-                   }
-                 });
-  }
-
- private:
-  DepthwiseFromPlanes(const Convolution& whole, const Convolution& piece, Role role)
-      : SweepKernel(whole, role), piece_(piece, role), staging_(role == Role::Input ? piece.output : piece.input) {
-    for (int dim = 0; dim < 3; ++dim) corner_ += (whole.padding[dim] - piece.padding[dim]) * staging_.strides[dim];
-  }
-
-  void stage(const S* first, S* staged) const {
-    const Images& planes = sweep_.source;
-    const auto [depth, height, width] = planes.size;
-    if (staging_.size == planes.size) {
-      return copy_matrix<S>(staged, kWidth, {first, 1, planes.channel_stride}, depth * height * width, kWidth);
-    }
-    for (int64_t row = 0; row < depth * height; ++row) {
-      S* target = staged + corner_ + row / height * staging_.strides[0] + row % height * staging_.strides[1];
-      copy_matrix<S>(target, kWidth, {first + row * width, 1, planes.channel_stride}, width, kWidth);
-    }
-  }
-
-  DepthwiseImages<S> piece_;
-  Images staging_;
-  int64_t corner_ = 0;  // where the image starts in its staged copy
-};
-
-// The same for the weight's gradient. A thread takes whole vectors of channels, and adds up their images in order.
-template <class T>
-class DepthwiseWeightFromPlanes final : public SweepKernel {
-  static constexpr int64_t kWidth = kLanes<T>;
-
- public:
-  explicit DepthwiseWeightFromPlanes(const Convolution& convolution)
-      : SweepKernel(convolution, Role::Weight), piece_(piece_of<kWidth>(convolution, Role::Weight), Role::Weight) {}
-
-  void run(Arguments arguments) const override {
-    const Sweep& s = sweep_;
-    const Images& planes = s.source;
-    const int64_t vectors = planes.channels / kWidth, pixels = planes.size[0] * planes.size[1] * planes.size[2];
-    const int64_t size = kWidth * s.source_channels * s.taps;
-    parallel_for(vectors, std::max<int64_t>(vectors / threads_for(4 * s.multiply_adds), 1),
-                 [&](int64_t begin, int64_t end) {
-                   Scratch<T> staged(pixels * kWidth), part(size);
-                   for (int64_t vector = begin; vector < end; ++vector) {
-                     const int64_t c = vector * kWidth;
-                     T* total = arguments[2].as<T>() + vector * size;
-                     fill_zeros(total, size);
-                     for (int64_t image = 0; image < s.batch; ++image) {
-                       const T* first = arguments[1].as<T>() + image * planes.image_stride + c * planes.channel_stride;
-                       copy_matrix<T>(staged.data(), kWidth, {first, 1, planes.channel_stride}, pixels, kWidth);
-                       const Argument own[] = {
-                           {arguments[0].as<T>() + image * s.target.image_stride + c}, {staged.data()}, {part.data()}};
-                       piece_.run(own);
-                       for (int64_t i = 0; i < size; ++i) total[i] += part[i];
-                     }
-                   }
-                 });
-  }
-
- private:
-  DepthwiseWeight<T> piece_;
-};
-
 }  // namespace
 
 KernelPtr make_depthwise(const Convolution& c, Role role) {
   const int64_t group = c.input.channels / c.groups, lanes = c.dtype == Dtype::Float64 ? kLanes<double> : kLanes<float>;
   require(c.input.channels == c.output.channels && group <= kWidestGroup && lanes % group == 0,
           "convolution: the depthwise method takes groups of up to 8 channels, in and out, that divide a vector");
-  const Images &source = role == Role::Input ? c.output : c.input, &target = role == Role::Input ? c.input : c.output;
-  const bool from_planes = (role != Role::Weight || c.dtype == Dtype::Float32) && !channels_last(source) &&
-                           source.channels % lanes == 0 && has_contiguous_planes(source);
-  require((from_planes || channels_last(source)) && channels_last(target),
-          "convolution: the depthwise method takes channels-last images, or a source of planes in whole vectors");
-  if (from_planes && role == Role::Weight) return std::make_unique<DepthwiseWeightFromPlanes<float>>(c);
-  if (from_planes) return simd::make_for_floats<DepthwiseFromPlanes>(c.dtype, c, role);
+  require(channels_last(c.input) && channels_last(c.output),
+          "convolution: the depthwise method takes channels-last images");
   return make_for<DepthwiseImages, DepthwiseWeight>(c, role);
 }
 

@@ -22,13 +22,16 @@ void check(const Convolution& c, Method method) {
 
 KernelPtr make_convolution(const Convolution& c, Role role, Method method) {
   check(c, method);
-  constexpr std::array makers{make_direct, make_planar, make_depthwise, make_winograd, make_scatter, make_mirrored};
+  constexpr std::array makers{make_direct,  make_planar,   make_depthwise,       make_winograd,
+                              make_scatter, make_mirrored, make_depthwise_planes};
   return makers[static_cast<int>(method)](c, role);
 }
 
 PackedWeight make_packed_convolution(const Convolution& c, Role role, Method method) {
   check(c, method);
-  return method == Method::Direct && role != Role::Weight ? make_packed_direct(c, role) : PackedWeight{};
+  if (role == Role::Weight) return {};
+  if (method == Method::Winograd) return make_packed_winograd(c, role);
+  return method == Method::Direct ? make_packed_direct(c, role) : PackedWeight{};
 }
 
 int64_t vector_bytes() { return simd::kVectorBytes; }

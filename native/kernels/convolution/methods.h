@@ -20,9 +20,11 @@ PackedWeight make_packed_direct(const Convolution& convolution, Role role);
 KernelPtr make_planar(const Convolution& convolution, Role role);
 KernelPtr make_pointwise_planes(const Convolution& convolution, Role role);  // null if it does not apply
 KernelPtr make_depthwise(const Convolution& convolution, Role role);
+KernelPtr make_depthwise_planes(const Convolution& convolution, Role role);
+KernelPtr make_winograd(const Convolution& convolution, Role role);
+PackedWeight make_packed_winograd(const Convolution& convolution, Role role);
 KernelPtr make_scatter(const Convolution& convolution, Role role);
 KernelPtr make_mirrored(const Convolution& convolution, Role role);
-KernelPtr make_winograd(const Convolution& convolution, Role role);
 
 class SweepKernel : public Kernel {
  public:

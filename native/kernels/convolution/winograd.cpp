@@ -80,26 +80,62 @@ class WinogradKernel : public SweepKernel {
   int64_t panels_ = ceil_div(sweep_.target_channels, width_);
 };
 
-template <class S>
-class WinogradImages final : public WinogradKernel {
+// What the kernel for images shares with the one that packs its weight. Packed filters lie as they are used: a panel's
+// blocks of source channels, one after the other.
+class WinogradFilters : public WinogradKernel {
  public:
   using WinogradKernel::WinogradKernel;
 
+  int64_t packed_size() const { return panels_ * blocks_ * block_size_; }
+
+ protected:
+  Range sources_of(int64_t block) const { return {block * depth_, std::min(depth_, channels_ - block * depth_)}; }
+
+  Points filters_in(float* packed, int64_t panel, int64_t block) const {
+    return {depth_, width_, packed + (panel * blocks_ + block) * block_size_};
+  }
+
+  template <class S>
+  void pack(float* packed, const S* weight) const {
+    const int64_t vectors = channels_ / kLanes<float>;
+    run_tasks(panels_ * vectors, threads(), [&](int64_t task) {
+      const int64_t panel = task / vectors, first = task % vectors * kLanes<float>;
+      tiling_.load_filters(filters_in(packed, panel, first / depth_), first % depth_, weight, {first, kLanes<float>},
+                           panel_of(panel));
+    });
+  }
+
+  bool few_tiles_ = tiling_.count() <= sweep_.target_channels / 2;
+  int64_t depth_ = few_tiles_ ? even_part(channels_, tiling_.count() < 16 ? 64 : 128, kLanes<float>) : channels_;
+  int64_t blocks_ = ceil_div(channels_, depth_), block_size_ = Points(depth_, width_, nullptr).size();
+};
+
+template <class S>
+class PackFilters final : public WinogradFilters {
+ public:
+  using WinogradFilters::WinogradFilters;
+
+  void run(Arguments arguments) const override { pack(arguments[1].as<float>(), arguments[0].as<S>()); }
+};
+
+template <class S>
+class WinogradImages final : public WinogradFilters {
+ public:
+  WinogradImages(const Convolution& convolution, Role role, bool packed = false)
+      : WinogradFilters(convolution, role), packed_(packed) {}
+
   void run(Arguments arguments) const override {
-    const S *source = arguments[0].as<S>(), *weight = arguments[1].as<S>(), *bias = arguments[2].as<S>();
+    const S *source = arguments[0].as<S>(), *bias = arguments[2].as<S>();
     S* target = arguments[3].as<S>();
-    const bool few_tiles = tiling_.count() <= sweep_.target_channels / 2;
-    few_tiles ? by_panels(source, weight, bias, target) : by_tiles(source, weight, bias, target);
+    few_tiles_ ? by_panels(source, arguments[1], bias, target) : by_tiles(source, arguments[1], bias, target);
   }
 
  private:
-  void by_tiles(const S* source, const S* weight, const S* bias, S* target) const {
-    const int64_t threads = this->threads(), vectors = channels_ / kLanes<float>;
-    const std::vector<Points> filters = all_filters();
-    run_tasks(panels_ * vectors, threads, [&](int64_t task) {
-      const int64_t first = task % vectors * kLanes<float>;
-      tiling_.load_filters(filters[task / vectors], first, weight, {first, kLanes<float>}, panel_of(task / vectors));
-    });
+  void by_tiles(const S* source, const Argument& weight, const S* bias, S* target) const {
+    const Scratch<float> copy(packed_ ? 0 : packed_size());
+    if (!packed_) pack(copy.data(), weight.as<S>());
+    float* filters = packed_ ? weight.as<float>() : copy.data();
+    const int64_t threads = this->threads();
     const int64_t block = 4 * kHeight, tasks = round_up(ceil_div(tiling_.count(), 8 * block), threads);
     run_tasks(tasks, threads, [&](int64_t task) {
       const Share share(tiling_.count(), task, tasks, kHeight);
@@ -110,8 +146,9 @@ class WinogradImages final : public WinogradKernel {
         tiling_.load_patches(patches, 0, source, tiles);
         for (int64_t panel = 0; panel < panels_; ++panel) {
           const Range targets = panel_of(panel);
-          PointProducts{patches.at(0), patches.point_stride, patch_stride_, 1,    filters[panel], channels_,
-                        results,       tiles.count,          targets.count, false}
+          PointProducts{
+              patches.at(0), patches.point_stride, patch_stride_, 1,    filters_in(filters, panel, 0), channels_,
+              results,       tiles.count,          targets.count, false}
               .run();
           tiling_.store_tiles(results, target, bias, tiles, targets);
         }
@@ -119,19 +156,21 @@ class WinogradImages final : public WinogradKernel {
     });
   }
 
-  void by_panels(const S* source, const S* weight, const S* bias, S* target) const {
+  void by_panels(const S* source, const Argument& weight, const S* bias, S* target) const {
     const int64_t threads = this->threads(), parts = parts_to_balance(panels_, threads);
-    const int64_t depth = even_part(channels_, tiling_.count() < 16 ? 64 : 128, kLanes<float>);
     const Points patches = all_patches(source, threads);
     run_tasks(panels_ * parts, threads, [&](int64_t task) {
       const Range targets = panel_of(task / parts),
                   tiles = range_of(Share(tiling_.count(), task % parts, parts, kHeight));
       if (tiles.count == 0) return;
-      const Points filters(depth, width_), results(tiles.count, width_);
-      for (int64_t c = 0; c < channels_; c += depth) {
-        const Range sources{c, std::min(depth, channels_ - c)};
-        tiling_.load_filters(filters, 0, weight, sources, targets);
-        PointProducts{patches.at(0, tiles.first) + c,
+      const Points results(tiles.count, width_);
+      const Scratch<float> copy(packed_ ? 0 : block_size_);
+      for (int64_t block = 0; block < blocks_; ++block) {
+        const Range sources = sources_of(block);
+        const Points filters =
+            packed_ ? filters_in(weight.as<float>(), task / parts, block) : filters_in(copy.data(), 0, 0);
+        if (!packed_) tiling_.load_filters(filters, 0, weight.as<S>(), sources, targets);
+        PointProducts{patches.at(0, tiles.first) + sources.first,
                       patches.point_stride,
                       patch_stride_,
                       1,
@@ -140,12 +179,14 @@ class WinogradImages final : public WinogradKernel {
                       results,
                       tiles.count,
                       targets.count,
-                      c > 0}
+                      block > 0}
             .run();
       }
       tiling_.store_tiles(results, target, bias, tiles, targets);
     });
   }
+
+  bool packed_;
 };
 
 // The same products with the tiles as their sum: the rows are input channels, and the columns output channels.
@@ -210,9 +251,7 @@ class WinogradWeight final : public WinogradKernel {
   }
 };
 
-}  // namespace
-
-KernelPtr make_winograd(const Convolution& c, Role role) {
+void check(const Convolution& c) {
   const auto fits = [](const Images& images) {
     return channels_last(images) && images.channels % kLanes<float> == 0 && images.size[0] == 1;
   };
@@ -221,9 +260,28 @@ KernelPtr make_winograd(const Convolution& c, Role role) {
               c.dilation == ones && c.padding[0] == 0 && c.groups == 1 && fits(c.input) && fits(c.output),
           "convolution: Winograd's method takes plain 3 x 3 kernels on channels-last images of float32 or bfloat16, in "
           "whole vectors");
+}
+
+}  // namespace
+
+KernelPtr make_winograd(const Convolution& c, Role role) {
+  check(c);
   const auto make = [&]<class S>(S) -> KernelPtr {
     if (role == Role::Weight) return std::make_unique<WinogradWeight<S>>(c, role);
     return std::make_unique<WinogradImages<S>>(c, role);
+  };
+  return c.dtype == Dtype::Float32 ? make(float{}) : make(BFloat16{});
+}
+
+PackedWeight make_packed_winograd(const Convolution& c, Role role) {
+  check(c);
+  const auto make = [&]<class S>(S) -> PackedWeight {
+    auto pack = std::make_unique<PackFilters<S>>(c, role);
+    const int64_t nbytes = pack->packed_size() * sizeof(float);
+    // With many pixels the transform is a small share of the time, and with very few, reading its result is no faster.
+    const double pixels = c.multiply_adds() / c.weights();
+    if (pixels > 4096 || pixels < 128) return {};
+    return {std::move(pack), std::make_unique<WinogradImages<S>>(c, role, true), nbytes};
   };
   return c.dtype == Dtype::Float32 ? make(float{}) : make(BFloat16{});
 }

@@ -10,17 +10,22 @@ inline constexpr int64_t kPointCount = 36;
 // 36 row-major matrices. Their distance is no multiple of a cache's way size, since a transform touches all at once.
 class Points {
  public:
-  Points(int64_t rows, int64_t row_stride)
-      : row_stride(row_stride),
-        point_stride(round_up(rows * row_stride, 32) + 16),
-        memory_(kPointCount * point_stride) {}
+  Points(int64_t rows, int64_t row_stride) : Points(rows, row_stride, nullptr) {
+    memory_ = Scratch<float>(size());
+    data_ = memory_.data();
+  }
 
-  float* at(int64_t point, int64_t row = 0) const { return &memory_[point * point_stride + row * row_stride]; }
-  int64_t size() const { return memory_.size(); }
+  // In another's memory, of `size()` elements.
+  Points(int64_t rows, int64_t row_stride, float* data)
+      : row_stride(row_stride), point_stride(round_up(rows * row_stride, 32) + 16), data_(data) {}
+
+  float* at(int64_t point, int64_t row = 0) const { return data_ + point * point_stride + row * row_stride; }
+  int64_t size() const { return kPointCount * point_stride; }
 
   int64_t row_stride, point_stride;
 
  private:
+  float* data_;
   Scratch<float> memory_;
 };
 

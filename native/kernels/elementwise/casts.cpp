@@ -2,7 +2,7 @@
 #include <stdexcept>
 
 #include "kernels/elementwise/loop.h"
-#include "simd/vector.h"
+#include "simd/floats.h"
 
 namespace danlu::elementwise {
 namespace {
@@ -83,7 +83,11 @@ __attribute__((noinline)) void cast(const void* __restrict source, void* __restr
   }
 #endif
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (std::is_same_v<To, BFloat>) {  // The compiler would narrow each intermediate result apart.
+  if constexpr (std::is_same_v<From, BFloat>) {
+#pragma GCC unroll 4
+    for (; i + 8 <= count; i += 8)
+      simd::store(to + i, simd::read(reinterpret_cast<const simd::BFloat16*>(from + i), 8));
+  } else if constexpr (std::is_same_v<To, BFloat>) {  // The compiler would narrow each intermediate result apart.
     const auto rounded = [](const float* source) {
       const auto v = simd::load(source);
       const auto bits = bit_cast<simd::Vec<uint32_t>>(v);

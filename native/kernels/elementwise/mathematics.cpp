@@ -1,4 +1,6 @@
 // Roots, powers, rounding and the transcendental functions.
+#include <stdexcept>
+
 #include "kernels/elementwise/table.h"
 #include "simd/math.h"
 
@@ -59,22 +61,77 @@ __attribute__((noinline, flatten)) V any_power(V x, V y) {
   }
 }
 
-// The exponents that models use are products, quotients and roots.
+// The exponents that models use are products, quotients and roots. Calls `use` with the function of x for one of them,
+// or else returns what `otherwise` gives.
+template <class T, class Use, class Otherwise>
+DANLU_INLINE auto for_exponent(T exponent, Use use, Otherwise otherwise) {
+  if (exponent == 3) return use([](auto x) { return x * x * x; });
+  if (exponent == 2) return use([](auto x) { return x * x; });
+  if (exponent == 1) return use([](auto x) { return x; });
+  if (exponent == 4) return use([](auto x) { return (x * x) * (x * x); });
+  if (exponent == -1) return use([](auto x) { return 1 / x; });
+  if (exponent == -2) return use([](auto x) { return 1 / (x * x); });
+  // For pow, -inf and -0 have positive roots.
+  if (exponent == 0.5) return use([](auto x) { return sqrt(x == -kInfinity<T> ? -x : x + 0); });
+  if (exponent == -0.5) return use([](auto x) { return 1 / sqrt(x == -kInfinity<T> ? -x : x + 0); });
+  return otherwise();
+}
+
 template <class V>
 V power(V x, V y) {
-  if (const auto exponent = y[0]; !any(y != exponent)) {
-    if (exponent == 3) return x * x * x;
-    if (exponent == 2) return x * x;
-    if (exponent == 1) return x;
-    if (exponent == 4) return (x * x) * (x * x);
-    if (exponent == -1) return 1 / x;
-    if (exponent == -2) return 1 / (x * x);
-    if (exponent == 0.5 || exponent == -0.5) {
-      const V root = sqrt(x == -kInfinity<Lane<V>> ? -x : x + 0);  // For pow, -inf and -0 have positive roots.
-      return exponent > 0 ? root : 1 / root;
-    }
+  const auto general = [&] { return any_power(x, y); };
+  return any(y != y[0]) ? general() : for_exponent(y[0], [&](auto function) { return function(x); }, general);
+}
+
+constexpr Operation kAnyPower = operation<2>("pow", [](auto x, auto y) { return power(x, y); }, kTranscendental);
+
+// One exponent for all is looked at only once.
+void raise(const Stream* inputs, void* output, int64_t count) {
+  const auto general = [&] { kAnyPower.float32(inputs, output, count); };
+  if (inputs[1].mask != Stream::kRepeating) return general();
+  for_exponent(
+      *static_cast<const float*>(inputs[1].data),
+      [&]<class F>(F) { apply<float, Signature::Uniform, F, 0>(inputs, output, count); }, general);
+}
+
+constexpr Operation with_float32(Operation row, Loop loop) { return row.float32 = loop, row; }
+
+template <class V>
+concept Whole = std::is_integral_v<Lane<V>>;
+
+// The quotient, rounded towards zero. That of two numbers of 32 bits is exact in float64.
+template <Whole V>
+__attribute__((noinline)) V whole_quotient(V a, V b) {
+  if (any(b == 0)) throw std::runtime_error("ZeroDivisionError: an integer tensor is divided by zero.");
+  if (!any((a <= INT32_MIN) | (a > INT32_MAX) | (b < INT32_MIN) | (b > INT32_MAX))) {
+    const auto real = [](V v) { return convert<double>(convert<int32_t>(v)); };
+    return convert<Lane<V>>(convert<int32_t>(real(a) / real(b)));
   }
-  return any_power(x, y);
+  V quotient;
+  for (int i = 0; i < kLanesOf<V>; ++i) quotient[i] = b[i] == -1 ? -static_cast<uint64_t>(a[i]) : a[i] / b[i];
+  return quotient;
+}
+
+template <Whole V>
+V left_over(V a, V b, V quotient) {
+  using Bits = Vec<std::make_unsigned_t<Lane<V>>>;  // Unsigned overflow is defined.
+  return bit_cast<V>(bit_cast<Bits>(a) - bit_cast<Bits>(quotient) * bit_cast<Bits>(b));
+}
+
+template <Whole V>
+V fmod(V a, V b) {
+  return left_over(a, b, whole_quotient(a, b));
+}
+
+template <Whole V>
+V floor_divide(V a, V b) {
+  const V quotient = whole_quotient(a, b), rest = left_over(a, b, quotient);
+  return quotient + ((rest != 0) & ((rest ^ b) < 0));  // True is -1.
+}
+
+template <Whole V>
+V remainder(V a, V b) {
+  return left_over(a, b, floor_divide(a, b));
 }
 
 // a - b trunc(a / b) is exact in float64 while the quotient is short.
@@ -93,9 +150,13 @@ Vec<float> remainder(Vec<float> a, Vec<float> b) {
 Vec<float> cosine_from_sine(Vec<float> x) { return sqrt((1 - x) * (1 + x)); }
 
 constexpr Operation kOperations[] = {
-    operation<2, kFloat32>(
+    operation<2, kIntegers>(
+        "floor_divide", [](auto a, auto b) { return floor_divide(a, b); }, kTranscendental),
+    operation<2, kIntegers>(
+        "trunc_divide", [](auto a, auto b) { return whole_quotient(a, b); }, kTranscendental),
+    operation<2, kFloat32 | kIntegers>(
         "fmod", [](auto a, auto b) { return fmod(a, b); }, kTranscendental),
-    operation<2, kFloat32>(
+    operation<2, kFloat32 | kIntegers>(
         "remainder", [](auto a, auto b) { return remainder(a, b); }, kTranscendental),
     operation<1, kFloat32>(
         "exp2", [](auto x) { return exp2(x); }, kTranscendental),
@@ -118,8 +179,7 @@ constexpr Operation kOperations[] = {
     operation<1>("ceil", [](auto x) { return ceil(x); }),
     operation<1>("trunc", [](auto x) { return trunc(x); }),
     operation<1>("round", [](auto x) { return round(x); }),
-    operation<2>(
-        "pow", [](auto x, auto y) { return power(x, y); }, kTranscendental),
+    with_float32(kAnyPower, raise),
     operation<1>(
         "exp", [](auto x) { return exp(x); }, kTranscendental),
     operation<1>(

@@ -1,4 +1,8 @@
 // The special functions that distributions and initialisers use. _ops/special/series.py is their reference.
+#include <cstdio>
+#include <stdexcept>
+#include <string>
+
 #include "kernels/elementwise/table.h"
 #include "simd/math.h"
 
@@ -94,6 +98,27 @@ V log_add_exp(V a, V b) {
   return max(a, b) + log1p(exp(a == b ? V{} : -abs(a - b)));  // Equal infinities have no difference.
 }
 
+[[noreturn]] void refuse_probability(const char* name, double value) {
+  char shown[32];
+  std::snprintf(shown, sizeof shown, "%.9g", value);
+  throw std::runtime_error(std::string("the ") + name + " must hold probabilities from 0 to 1, but holds " + shown +
+                           ". For logits, use binary_cross_entropy_with_logits.");
+}
+
+template <class V>
+void require_probabilities(const char* name, V x) {
+  const auto outside = ~((x >= 0) & (x <= 1));
+  for (int lane = 0; any(outside); ++lane) {
+    if (outside[lane]) refuse_probability(name, x[lane]);
+  }
+}
+
+template <class V>
+V binary_cross_entropy(V p, V t) {
+  require_probabilities("input", p), require_probabilities("target", t);
+  return (t - 1) * max_or_second(log1p(-p), all<V>(-100)) - t * max_or_second(log(p), all<V>(-100));
+}
+
 constexpr int kSeries = 4 * kTranscendental;
 
 constexpr Operation kOperations[] = {
@@ -109,6 +134,10 @@ constexpr Operation kOperations[] = {
         "trigamma", [](auto x) { return in_doubles(trigamma, x); }, kSeries),
     operation<2>(
         "logaddexp", [](auto a, auto b) { return log_add_exp(a, b); }, kTranscendental),
+    operation<2, kFloat32>(
+        "xlogy", []<class V>(V a, V b) { return (a == 0) & (b == b) ? V{} : a * log(b); }, kTranscendental),
+    operation<2, kFloat32>(
+        "binary_cross_entropy", [](auto p, auto t) { return binary_cross_entropy(p, t); }, 2 * kTranscendental),
 };
 
 }  // namespace

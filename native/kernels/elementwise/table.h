@@ -27,25 +27,6 @@ DANLU_INLINE auto resize(V v) {
   }
 }
 
-// Without masked instructions a partial access is long code, so all loops share one copy of it.
-#if defined(__AVX512F__)
-#define DANLU_TAIL DANLU_INLINE
-#else
-#define DANLU_TAIL __attribute__((noinline))
-#endif
-
-template <class T>
-DANLU_TAIL simd::Vec<T> load_tail(const T* source, int64_t count) {
-  return simd::load_partial(source, count);
-}
-
-template <class T>
-DANLU_TAIL void store_tail(T* target, simd::Vec<T> v, int64_t count) {
-  simd::store_partial(target, v, count);
-}
-
-#undef DANLU_TAIL
-
 template <class T, bool IsCondition, bool Whole>
 DANLU_INLINE auto read(Stream stream, int64_t i, int64_t count) {
   if constexpr (IsCondition) {
@@ -54,7 +35,7 @@ DANLU_INLINE auto read(Stream stream, int64_t i, int64_t count) {
     return resize<simd::Integer<T>>(bytes) != 0;
   } else {
     const T* source = static_cast<const T*>(stream.data) + (i & stream.mask);
-    return Whole ? simd::load(source) : load_tail(source, count);
+    return Whole ? simd::load(source) : simd::load_partial(source, count, *source);  // No lane holds a foreign value.
   }
 }
 
@@ -66,7 +47,7 @@ DANLU_INLINE void write(void* output, int64_t i, V v, int64_t count) {
   } else if constexpr (Whole) {
     simd::store(static_cast<T*>(output) + i, v);
   } else {
-    store_tail(static_cast<T*>(output) + i, v, count);
+    simd::store_partial(static_cast<T*>(output) + i, v, count);
   }
 }
 
@@ -83,12 +64,49 @@ __attribute__((flatten)) void apply(const Stream* inputs, void* output, int64_t 
   }
 }
 
+// For the first `Arrays` inputs advancing and the others repeating, and at least a vector. Returns whether they do.
+template <int Arrays, class F, int... I>
+DANLU_INLINE bool apply_to_arrays(const Stream* inputs, float* output, int64_t count) {
+  constexpr int64_t lanes = simd::kLanes<float>;
+  if (((inputs[I].mask != (I < Arrays ? Stream::kAdvancing : Stream::kRepeating)) || ...)) return false;
+  const float* const data[] = {static_cast<const float*>(inputs[I].data)...};
+  const simd::Vec<float> first[] = {simd::load(data[I])...};
+  const auto result = [&](int64_t i) __attribute__((always_inline)) {
+    return F{}((I < Arrays ? simd::load(data[I] + i) : first[I])...);
+  };
+  // The last vector overlaps the one before it, and is computed first since the output may be an input.
+  const int64_t last = count - lanes;
+  const simd::Vec<float> end = result(last);
+  int64_t i = 0;
+  for (; i + 3 * lanes < last; i += 4 * lanes) {
+#pragma GCC unroll 4
+    for (int v = 0; v < 4; ++v) simd::store(output + i + v * lanes, result(i + v * lanes));
+  }
+#pragma GCC unroll 1
+  for (; i < last; i += lanes) simd::store(output + i, result(i));
+  simd::store(output + last, end);
+  return true;
+}
+
+// A cheap function of float32 would spend most of its time on the masks and the loop.
+template <class F, int... I>
+__attribute__((flatten)) void apply_cheap(const Stream* inputs, void* output, int64_t count) {
+  if (count >= simd::kLanes<float>) {
+    if (apply_to_arrays<1, F, I...>(inputs, static_cast<float*>(output), count)) return;
+    if (sizeof...(I) > 1 && apply_to_arrays<2, F, I...>(inputs, static_cast<float*>(output), count)) return;
+  }
+  apply<float, Signature::Uniform, F, I...>(inputs, output, count);
+}
+
 template <int Arity, int Kinds = kFloats, Signature S = Signature::Uniform, class F>
 constexpr Operation operation(std::string_view name, F, int cost = 1) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
     Operation row{name, Arity, cost, S, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr};
     if constexpr (Kinds & kFloats) row.float32 = apply<float, S, F, I...>, row.float64 = apply<double, S, F, I...>;
     if constexpr (Kinds & kFloat32) row.float32 = apply<float, S, F, I...>;
+    if constexpr (S == Signature::Uniform && (Kinds & (kFloats | kFloat32)) && simd::kVectorBytes > 16) {
+      if (cost == 1) row.float32 = apply_cheap<F, I...>;
+    }
     if constexpr (Kinds & kIntegers) row.int32 = apply<int32_t, S, F, I...>, row.int64 = apply<int64_t, S, F, I...>;
     if constexpr (Kinds & kWrapping) row.int32 = apply<uint32_t, S, F, I...>, row.int64 = apply<uint64_t, S, F, I...>;
     if constexpr (Kinds & kBytes) row.uint8 = apply<uint8_t, S, F, I...>;

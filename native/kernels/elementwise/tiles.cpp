@@ -1,5 +1,6 @@
 #include "kernels/elementwise/tiles.h"
 
+#include "kernels/transposing.h"
 #include "simd/vector.h"
 
 namespace danlu::elementwise {
@@ -22,6 +23,7 @@ template <class T>
 void fill_row(T value, T* target, int64_t count) {
   const Vec<T> values = broadcast(value);
   int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + kLanes<T> <= count; i += kLanes<T>) store(target + i, values);
   if (i < count) store_partial(target + i, values, count - i);
 }
@@ -31,6 +33,7 @@ template <class T>
 void copy_reversed(const T* source, T* target, int64_t count) {
   constexpr int n = kLanes<T>;
   int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + n <= count; i += n) {
     [&]<int... I>(Vec<T> v, std::integer_sequence<int, I...>) {
       store(target + i, __builtin_shufflevector(v, v, (n - 1 - I)...));
@@ -39,40 +42,13 @@ void copy_reversed(const T* source, T* target, int64_t count) {
   for (; i < count; ++i) target[i] = source[-i];
 }
 
-// target[r * target_stride + c] = source[c * source_stride + r], a square of registers at a time.
-template <class T>
-void copy_transposed(const T* source, int64_t source_stride, T* target, int64_t target_stride, int64_t rows,
-                     int64_t columns) {
-  constexpr int n = kLanes<T>;
-  for (int64_t row = 0; row < rows; row += n) {
-    for (int64_t column = 0; column < columns; column += n) {
-      const T* from = source + column * source_stride + row;
-      T* to = target + row * target_stride + column;
-      const int64_t height = rows - row < n ? rows - row : n, width = columns - column < n ? columns - column : n;
-      if (height == n && width == n) {
-        Vec<T> square[n];
-#pragma GCC unroll 16
-        for (int i = 0; i < n; ++i) square[i] = load(from + i * source_stride);
-        transpose(square);
-#pragma GCC unroll 16
-        for (int i = 0; i < n; ++i) store(to + i * target_stride, square[i]);
-      } else {
-        Vec<T> square[n];
-#pragma GCC unroll 16
-        for (int i = 0; i < n; ++i) square[i] = i < width ? load_partial(from + i * source_stride, height) : Vec<T>{};
-        transpose(square);
-#pragma GCC unroll 16
-        for (int i = 0; i < n; ++i) {
-          if (i < height) store_partial(to + i * target_stride, square[i], width);
-        }
-      }
-    }
-  }
-}
-
 template <class T>
 __attribute__((noinline)) void copy_strided(const T* source, int64_t source_stride, T* target, int64_t target_stride,
                                             int64_t count) {
+  if (sizeof(T) == 4 && source_stride == 2 && target_stride == 1) {  // The compiler makes shuffles of this.
+    for (int64_t i = 0; i < count; ++i) target[i] = source[2 * i];
+    return;
+  }
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) target[i * target_stride] = source[i * source_stride];
 }
@@ -82,6 +58,14 @@ void copy_tile(Tile source, Tile target, int64_t rows, int64_t columns) {
   const T* from = reinterpret_cast<const T*>(source.data);
   T* to = reinterpret_cast<T*>(target.data);
   const bool dense_target = target.column_stride == 1;
+  if (dense_target && source.column_stride == 1 && source.row_stride == 0 && target.row_stride == columns &&
+      columns < kLanes<T>) {  // A short row, repeated: what is there already is doubled.
+    copy_row(from, to, columns);
+    for (int64_t done = columns, all = rows * columns; done < all; done *= 2) {
+      copy_row(to, to + done, done < all - done ? done : all - done);
+    }
+    return;
+  }
   if (dense_target && source.column_stride == 1) {
     for (int64_t r = 0; r < rows; ++r) copy_row(from + r * source.row_stride, to + r * target.row_stride, columns);
     return;
@@ -97,9 +81,9 @@ void copy_tile(Tile source, Tile target, int64_t rows, int64_t columns) {
       }
       return;
     }
-    if (dense_target && source.row_stride == 1 && rows > 1) {
-      return copy_transposed(from, source.column_stride, to, target.row_stride, rows, columns);
-    }
+  }
+  if (dense_target && source.row_stride == 1 && rows > 1) {
+    return copy_transposed(from, source.column_stride, to, target.row_stride, rows, columns);
   }
   if (columns >= rows) {
     for (int64_t r = 0; r < rows; ++r) {

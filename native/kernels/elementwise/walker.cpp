@@ -18,11 +18,17 @@ constexpr int64_t kLongBlock = 16384;  // Elements of a tile that is not.
 constexpr int64_t kShortRow = 256;     // Shorter rows are gathered, several into a tile.
 constexpr int64_t kShortestRow = 64;   // From here on a call for each row beats gathering anew for each tile.
 constexpr int64_t kTransposedRows = 32;
+constexpr int64_t kCopiedSide = 128, kCopiedBlock = 32768;  // Of a tile that is only transposed.
 constexpr int64_t kStretch = 32768;  // Elements that a backward walk takes forwards, for the sake of prefetchers.
-constexpr int64_t kWorkPerThread = 49152;
+constexpr int64_t kWorkPerThread = simd::kVectorBytes == 64 ? 49152 : 24576;
 
 int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 int64_t pieces(int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; }
+
+// The size of equal parts of `whole`, near `limit` and in whole cache lines of floats.
+int64_t even_part(int64_t whole, int64_t limit) {
+  return smaller(whole, pieces(pieces(whole, pieces(whole, limit)), 16) * 16);
+}
 
 int element_size(Dtype dtype) {
   constexpr int kSizes[] = {1, 1, 1, 2, 4, 8, 2, 2, 4, 8, 8, 16, 2, 4, 8};
@@ -208,6 +214,9 @@ class Walker final : public Kernel {
     if (by_rows_) {
       tile_columns_ = columns_;
       tile_rows_ = smaller(rows_, kLongBlock / columns_);
+    } else if (transposed && loop_ == nullptr && ports_[0].cast == nullptr) {  // No buffer lies between the two.
+      tile_columns_ = even_part(columns_, kCopiedBlock / smaller(rows_, kCopiedSide));
+      tile_rows_ = even_part(rows_, kCopiedBlock / tile_columns_);
     } else if (transposed) {
       tile_columns_ = smaller(columns_, kBlock / smaller(rows_, kTransposedRows));
       tile_rows_ = smaller(rows_, kBlock / tile_columns_);
@@ -331,15 +340,25 @@ class Walker final : public Kernel {
 
   void compute_rows(Workspace& space, char** corners, int64_t rows) const {
     Stream streams[kMaxInputs];
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int i = 0; i < arity_; ++i) {
-        const Port& port = ports_[i];
-        if (port.access == Access::Repeated) space.splats[i].fill_from(corners[i], port.size);
-        streams[i] = port.access == Access::Direct ? Stream{corners[i], Stream::kAdvancing}
-                                                   : Stream{space.splats[i].bytes, Stream::kRepeating};
+    int64_t steps[kMaxInputs];  // In bytes, from row to row.
+    const int arity = arity_;
+    int repeated[kMaxInputs], repeats = 0;
+    for (int i = 0; i < arity; ++i) {
+      const Port& port = ports_[i];
+      const bool direct = port.access == Access::Direct;
+      streams[i] = direct ? Stream{corners[i], Stream::kAdvancing} : Stream{space.splats[i].bytes, Stream::kRepeating};
+      steps[i] = direct ? port.row_stride * port.size : 0;
+      if (port.access == Access::Repeated) repeated[repeats++] = i;
+    }
+    const int64_t output_step = ports_[arity].row_stride * ports_[arity].size;
+    for (char* output = corners[arity]; rows > 0; --rows, output += output_step) {
+      for (const int i : std::span(repeated, repeats)) {
+        space.splats[i].fill_from(corners[i], ports_[i].size);
+        corners[i] += ports_[i].row_stride * ports_[i].size;
       }
-      loop_(streams, corners[arity_], columns_);
-      for (int i = 0; i <= arity_; ++i) corners[i] += ports_[i].row_stride * ports_[i].size;
+      loop_(streams, output, columns_);
+#pragma GCC unroll 1
+      for (int i = 0; i < arity; ++i) streams[i].data = static_cast<const char*>(streams[i].data) + steps[i];
     }
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/pooling.h"
+#include "kernels/transposing.h"
 #include "runtime/memory.h"
 #include "runtime/threads.h"
 #include "simd/floats.h"
@@ -232,23 +233,14 @@ class PoolingKernel : public PoolingBase {
     }
   }
 
-  // (planes, pixels) to (pixels, kWidth). The lanes without a plane repeat the last one.
-  __attribute__((noinline)) static void interleave(S* target, const S* source, int64_t planes, int64_t pixels) {
-    for_each_vector<T>(pixels, [&](int64_t pixel, int64_t count) DANLU_ALWAYS {
-      V rows[kWidth];
-      for (int64_t i = 0; i < kWidth; ++i) rows[i] = read(source + std::min(i, planes - 1) * pixels + pixel, count);
-      transpose(rows);
-      for (int64_t i = 0; i < count; ++i) write(target + (pixel + i) * kWidth, rows[i], kWidth);
-    });
+  // (planes, pixels) to (pixels, kWidth). The lanes without a plane are zero.
+  static void interleave(S* target, const S* source, int64_t planes, int64_t pixels) {
+    if (planes < kWidth) std::memset(target, 0, pixels * kWidth * sizeof(S));
+    copy_transposed(source, pixels, target, kWidth, pixels, planes);
   }
 
-  __attribute__((noinline)) static void separate(S* target, const S* source, int64_t planes, int64_t pixels) {
-    for_each_vector<T>(pixels, [&](int64_t pixel, int64_t count) DANLU_ALWAYS {
-      V rows[kWidth];
-      for (int64_t i = 0; i < kWidth; ++i) rows[i] = read(source + (pixel + std::min(i, count - 1)) * kWidth, kWidth);
-      transpose(rows);
-      for (int64_t i = 0; i < planes; ++i) write(target + i * pixels + pixel, rows[i], count);
-    });
+  static void separate(S* target, const S* source, int64_t planes, int64_t pixels) {
+    copy_transposed(source, kWidth, target, pixels, planes, pixels);
   }
 
   // Calls f(window) for each vector of channels of each pixel.

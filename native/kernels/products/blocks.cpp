@@ -124,8 +124,8 @@ void multiply_by_tiles(const Product<S>& p, const Blocks<S>& blocks) {
   const auto [slabs, a_copied, b_in_place, depth, height, width] = blocks;
   const int64_t a_stride = words<S>(depth) + 64 / sizeof(T);  // never a multiple of the cache's way size
   const bool ragged = p.n % kLanes<T> != 0;
-  Scratch<T> a_copy(a_copied ? height * a_stride : 0);
-  Scratch<T> b_copy(p.packed_b ? 0 : words<S>(depth) * (!b_in_place ? width : ragged ? panel : 0));
+  NearScratch<T> a_copy(a_copied ? height * a_stride : 0);
+  NearScratch<T> b_copy(p.packed_b ? 0 : words<S>(depth) * (!b_in_place ? width : ragged ? panel : 0));
 
   for (int64_t i = 0; i < p.m; i += height) {
     for (int64_t k = 0; k == 0 || k < p.k; k += depth) {

@@ -20,10 +20,11 @@ void split_depth(const Product<S>& p, int64_t threads) {
   }
   const int64_t depth = round_up(ceil_div(p.k, threads), kLanes<S>), parts = ceil_div(p.k, depth);
   const PartialSums<T> sums(p.c, p.m * p.n, parts);
-  parallel_tasks(parts, [&](int64_t part) {
-    const int64_t k = part * depth;
-    multiply_serial<S>({p.m, p.n, std::min(depth, p.k - k), p.a.from(0, k), p.b.from(k, 0), sums.part(part), p.n,
-                        part == 0 && p.accumulate});
+  parallel_for(parts, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin, k = part * depth; part < end; ++part, k += depth) {
+      multiply_serial<S>({p.m, p.n, std::min(depth, p.k - k), p.a.from(0, k), p.b.from(k, 0), sums.part(part), p.n,
+                          part == 0 && p.accumulate});
+    }
   });
   sums.finish();
   p.epilogue.apply(p.c, p.c_stride, p.m, p.n);

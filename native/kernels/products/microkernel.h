@@ -33,7 +33,8 @@ constexpr int64_t round_up(int64_t a, int64_t unit) { return ceil_div(a, unit) *
 
 // The size of the equal parts, each a multiple of `unit`, into which `total` falls when none may much exceed `limit`.
 constexpr int64_t even_part(int64_t total, int64_t limit, int64_t unit = 1) {
-  return total == 0 ? unit : round_up(ceil_div(total, ceil_div(total, std::max(limit, unit))), unit);
+  if (total <= std::max(limit, unit)) return round_up(std::max<int64_t>(total, 1), unit);
+  return round_up(ceil_div(total, ceil_div(total, std::max(limit, unit))), unit);
 }
 
 // The rows of the tallest tile for `columns` columns, or for a whole panel if there are more.

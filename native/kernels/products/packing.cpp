@@ -1,6 +1,7 @@
 #include "kernels/products/packing.h"
 
 #include "kernels/products/microkernel.h"
+#include "kernels/transposing.h"
 
 namespace danlu::products {
 namespace {
@@ -63,10 +64,13 @@ void copy_lines(T* target, int64_t target_stride, Lines source, int64_t rows, in
   constexpr int64_t lanes = kLanes<Compute<T>>;
   const int64_t edge = columns % lanes, whole = columns - edge;
   for (int64_t r = 0; r < rows; ++r, target += target_stride) {
-    for (int64_t j = 0; j < whole; j += lanes) {
+    int64_t j = 0;
+    for (; j + 2 * lanes <= whole; j += 2 * lanes) {
       asm("" : "+r"(j));  // Rows are short: a call of memcpy, which the compiler would put here, costs more.
       simd::write(target + j, source.read(r, j, lanes), lanes);
+      simd::write(target + j + lanes, source.read(r, j + lanes, lanes), lanes);
     }
+    if (j < whole) simd::write(target + j, source.read(r, j, lanes), lanes);
     if (edge) simd::write(target + whole, source.read(r, whole, edge), fill ? lanes : edge);
   }
 }
@@ -114,7 +118,14 @@ void copy_any(T* target, int64_t target_stride, Matrix<S> source, int64_t rows, 
   if (source.column_stride == 1) {
     return copy_lines(target, target_stride, Strided<S>{source.data, source.row_stride}, rows, columns, fill);
   }
-  if (source.row_stride == 1 && std::min(rows, columns) > (fill ? 1 : 3)) {
+  if constexpr (std::is_same_v<T, S>) {
+    if (source.row_stride == 1) {
+      for (int64_t r = 0; fill && columns % lanes && r < rows; ++r) {
+        simd::write(target + r * target_stride + columns - columns % lanes, Vec<Compute<T>>{}, lanes);
+      }
+      return copy_transposed(source.data, source.column_stride, target, target_stride, rows, columns);
+    }
+  } else if (source.row_stride == 1 && std::min(rows, columns) > (fill ? 1 : 3)) {
     return copy_crosswise(target, target_stride, Strided<S>{source.data, source.column_stride}, rows, columns, fill);
   }
   for (int64_t r = 0; r < rows; ++r, target += target_stride) {
@@ -190,15 +201,27 @@ void pack_gathered(Compute<S>* target, int64_t target_stride, const S* first, co
 template <class S>
 void pack_panels(Compute<S>* target, Matrix<S> b, int64_t depth, int64_t columns) {
   constexpr int64_t panel = kPanel<Compute<S>>;
+  const bool by_rows = b.column_stride == 1, draw = by_rows && depth * columns >= kLarge;
+  const int64_t band = by_rows ? 8 : depth, spread = words<S>(depth);
   // Contiguous rows are read a few at a time across all panels.
-  const int64_t band = b.column_stride == 1 ? 8 : depth;
-  const bool draw = b.column_stride == 1 && depth * columns >= kLarge;
   for (int64_t k = 0; k < depth; k += band) {
-    for (int64_t next = k + band; draw && next < k + 2 * band; ++next) prefetch(b.at(next, 0), columns);
-    for (int64_t j = 0; j < columns; j += panel) {
-      pack_right(target + j * words<S>(depth) + words<S>(k) * panel, panel, b.from(k, j), std::min(band, depth - k),
-                 std::min(panel, columns - j));
+    Compute<S>* first = target + words<S>(k) * panel;
+    const int64_t rows = std::min(band, depth - k);
+    int64_t j = 0;
+    for (; by_rows && rows == 8 && !paired<S>() && j + panel <= columns; j += panel) {
+      const S* from = b.at(k, j);
+      const int64_t ahead = draw ? 8 * b.row_stride : 0;
+#pragma GCC unroll 8
+      for (int r = 0; r < 8; ++r, from += b.row_stride) {
+        prefetch(from + ahead, panel);
+        for (int64_t v = 0; v < panel; v += kLanes<Compute<S>>) {
+          simd::store(first + j * spread + r * panel + v, simd::read(from + v, kLanes<Compute<S>>));
+        }
+      }
     }
+    for (int64_t next = k + band; draw && next < k + 2 * band; ++next) prefetch(b.at(next, j), columns - j);
+    for (; j < columns; j += panel)
+      pack_right(first + j * spread, panel, b.from(k, j), rows, std::min(panel, columns - j));
   }
 }
 

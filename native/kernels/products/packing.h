@@ -46,6 +46,22 @@ void pack_gathered(Compute<S>* target, int64_t target_stride, const S* first, co
 template <class S>
 void pack_panels(Compute<S>* target, Matrix<S> b, int64_t depth, int64_t columns);
 
+// Scratch that lies on the stack if it is small. Threads that ask the allocator for every little matrix of a batch
+// would queue at its lock.
+template <class T>
+class NearScratch {
+ public:
+  explicit NearScratch(int64_t count) {
+    if (count * sizeof(T) > sizeof near_) far_ = Scratch<T>(count);
+  }
+
+  T* data() { return far_.data() ? far_.data() : near_; }
+
+ private:
+  alignas(kAlignment) T near_[(16 << 10) / sizeof(T)];
+  Scratch<T> far_;
+};
+
 // A small array, or none, in the type in which it is computed with. Only bfloat16 is copied.
 template <class S>
 class Widened {

@@ -17,7 +17,7 @@ template <class S, class T = Compute<S>>
 void multiply_by_dots(const Product<S>& p, Matrix<S> thin, int64_t thin_rows, int64_t thin_step, Matrix<S> wide,
                       int64_t wide_rows, int64_t wide_step) {
   const int64_t stride = round_up(p.k, kLanes<S>);
-  Scratch<S> copy(thin.column_stride == 1 ? 0 : thin_rows * stride);
+  NearScratch<S> copy(thin.column_stride == 1 ? 0 : thin_rows * stride);
   if (thin.column_stride != 1) {
     copy_matrix(copy.data(), stride, thin, thin_rows, p.k);
     thin = {copy.data(), stride, 1};
@@ -48,7 +48,24 @@ void multiply_by_dots(const Product<S>& p, Matrix<S> thin, int64_t thin_rows, in
 // Adds multiples of the rows of B to the rows of C, which reads B in the order in which it lies.
 template <class S, class T = Compute<S>>
 void add_scaled_rows(const Product<S>& p) {
-  for (int64_t k = 0; k < p.k; k += kStreams) {
+  constexpr int64_t lanes = kLanes<T>;
+  int64_t k = 0;
+  // One row keeps its factors in registers.
+  for (; p.m == 1 && p.n % lanes == 0 && k + kStreams <= p.k; k += kStreams) {
+    Vec<T> factors[kStreams];
+    const S* rows[kStreams];
+    for (int t = 0; t < kStreams; ++t)
+      factors[t] = simd::broadcast(simd::read_one(p.a.at(0, k + t))), rows[t] = p.b.at(k + t, 0);
+    const bool adds = k > 0 || p.accumulate;
+    T* c = p.c;
+    for (int64_t j = 0, n = p.n; j < n; j += lanes) {
+      Vec<T> sum{};
+#pragma GCC unroll 8
+      for (int t = 0; t < kStreams; ++t) sum = simd::fma(factors[t], simd::read(rows[t] + j, lanes), sum);
+      simd::store(c + j, adds ? simd::load(c + j) + sum : sum);
+    }
+  }
+  for (; k < p.k; k += kStreams) {
     // Past the last row of B come rows of zeros, since even zero times an infinity would spoil the sum.
     const int64_t count = std::min<int64_t>(kStreams, p.k - k);
     T factors[kThin][kStreams] = {};
@@ -100,7 +117,9 @@ bool multiply_thin(const Product<S>& p) {
   // A dot product ends in a sum across lanes, which only a long k hides.
   const auto suits_dots = [&](int64_t rows) { return rows <= kThin && p.k >= rows * kLanes<T>; };
   // The microkernel cannot read a B of bfloat16 where it lies.
+  // Nor does one row give it enough sums to keep busy.
   const bool far_b = (kNarrow<S> && p.m <= 2 && p.k > 0) ||
+                     (p.m == 1 && p.k >= kStreams && p.n >= 8 * kLanes<T> && p.n % kLanes<T> == 0) ||
                      (p.n >= 256 && p.k * p.n * static_cast<int64_t>(sizeof(S)) > kBlocking.cached_bytes);
   if (p.m == 1 && p.n == 1 && p.a.column_stride == 1 && p.b.row_stride == 1) {
     multiply_vectors(p);

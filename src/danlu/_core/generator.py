@@ -6,7 +6,7 @@ import operator
 import os
 import struct
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +14,6 @@ from danlu._core import arrays, dtypes
 from danlu._core.devices import CPU, DeviceLike, as_device
 from danlu._core.tensor import Tensor
 from danlu._native import sampling
-
-if TYPE_CHECKING:
-    from numpy.random import RandomState
 
 _WORDS = 624  # in the Mersenne Twister's state
 _FIRST_SEED = 67280421310721  # PyTorch's, for a generator that was never seeded
@@ -50,7 +47,7 @@ class Generator:
             raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits.")
         with _lock:
             self._seed, self._counter = seed % 2**64, 0
-            self._opened: tuple[sampling.Stream, RandomState] | None = None
+            self._stream = sampling.Stream(seed % 2**32)
         return self
 
     def seed(self) -> int:
@@ -70,9 +67,7 @@ class Generator:
     def get_state(self) -> Tensor:
         """The whole state as a uint8 tensor, which PyTorch's CPU generator also takes."""
         with _lock:
-            stream, twister = self._open()
-            state: Any = twister.get_state(legacy=False)
-            words, position, spare = state["state"]["key"].tolist(), state["state"]["pos"], stream.spare_normal
+            words, position, spare = self._stream.words, self._stream.position, self._stream.spare_normal
             packed = _STATE.pack(
                 self._seed, _WORDS + 1 - position, 1, position, *words, self._counter, spare or 0.0, spare is not None
             )
@@ -89,9 +84,8 @@ class Generator:
         if not seeded or not 1 <= left <= _WORDS + 1 or not any(words) or max(words) >= 2**32:
             raise RuntimeError("set_state: these bytes are not the state of a generator.")
         with _lock:
-            self.manual_seed(seed)
-            stream, twister = self._open()
-            twister.set_state(("MT19937", np.array(words, np.uint32), _WORDS + 1 - left, 0, 0.0))
+            stream = self.manual_seed(seed)._stream
+            stream.words, stream.position = words, _WORDS + 1 - left
             stream.spare_normal, self._counter = spare if has_spare else None, counter
         return self
 
@@ -104,20 +98,6 @@ class Generator:
 
     def __setstate__(self, state: tuple[int, None, Tensor]) -> None:
         self.set_state(state[2])
-
-    @property
-    def _stream(self) -> sampling.Stream:
-        return (self._opened or self._open())[0]
-
-    def _open(self) -> tuple[sampling.Stream, RandomState]:
-        """The twister is made at its first use, which keeps `numpy.random` out of danlu's import."""
-        with _lock:
-            if self._opened is None:
-                bits = np.random.MT19937(0)
-                twister = np.random.RandomState(bits)
-                twister.seed(self._seed % 2**32)  # The seeding of the twister's authors, which PyTorch also uses.
-                self._opened = sampling.Stream(bits), twister
-            return self._opened
 
 
 Generator.__module__ = "danlu"

@@ -21,6 +21,7 @@ class Method(enum.Enum):
     WINOGRAD = 3
     SCATTER = 4
     MIRRORED = 5
+    PLANES = 6
 
 @final
 class Convolution:

@@ -2,10 +2,12 @@ import itertools
 
 import numpy as np
 import pytest
+from support.calls import random
 
 import danlu
 from danlu._core.dispatch import plans
 from danlu._devices.cpu import convolution as rules
+from danlu._devices.cpu.packed_weights import held_bytes
 from danlu._native.convolution import Method, Role, vector_bytes
 from danlu._ops.convolution import Convolution, ConvolutionTranspose, ConvolutionWeight, Sliding, fitted
 
@@ -26,6 +28,7 @@ def force(monkeypatch):
                 Method.PLANAR: problem.role is Role.INPUT or not problem.strided,
                 Method.SCATTER: problem.role is Role.INPUT and problem.sliding.dilation[-1] == 1,
                 Method.MIRRORED: problem.role is Role.WEIGHT,
+                Method.PLANES: problem.dtype is not danlu.float64,
             }
             return method if able.get(method, True) else Method.DIRECT
 
@@ -75,6 +78,7 @@ def check(shape, outputs, kernel, stride=1, padding=0, dilation=1, groups=1, dty
     ("method", "dims"),
     [
         *itertools.product([Method.DIRECT, Method.PLANAR, Method.DEPTHWISE, Method.MIRRORED], [1, 2, 3]),
+        *itertools.product([Method.PLANES], [1, 2, 3]),
         *itertools.product([Method.SCATTER], [1, 2]),
     ],
 )
@@ -88,6 +92,8 @@ def test_any_stride_padding_dilation_and_groups_are_right(force, method, dims):
         groups, inputs, outputs = (int(rng.integers(1, most + 1)) for most in (3, 10, 10))
         if method is Method.DEPTHWISE:
             groups, inputs, outputs = groups * inputs, 1 + case % 2, 1 + case % 2
+        if method is Method.PLANES:
+            inputs, outputs, size[-1] = 1, 1, size[-1] + 3 * case
         shape, dtype = (
             (1 + case % 3, groups * inputs, *size.tolist()),
             ["float32", "float64", "bfloat16"][case // 3 % 3],
@@ -165,6 +171,9 @@ def test_every_partial_tile_of_winograds_method_is_right(force, padding, dtype):
         (Method.DEPTHWISE, (1, 48, 2100), 48, (4,), {"stride": 2, "groups": 48}),
         (Method.DEPTHWISE, (2, 32, 37, 35), 32, (5, 7), {"padding": 3, "groups": 32}),
         (Method.DEPTHWISE, (1, 16, 9, 12, 21), 16, (1, 2, 5), {"padding": (0, 1, 2), "stride": 2, "groups": 16}),
+        (Method.PLANES, (3, 20, 90, 101), 20, (3, 5), {"padding": 2, "groups": 20}),
+        (Method.PLANES, (3, 20, 90, 101), 20, (3, 3), {"padding": 1, "stride": 2, "groups": 20}),
+        (Method.DIRECT, (3, 40, 20, 21), 70, (1, 1), {}),
         (Method.PLANAR, (2, 2, 2500), 3, (9,), {"padding": 4}),
         (Method.DEPTHWISE, (4, 70, 30, 30), 70, (5, 5), {"padding": 2, "groups": 70}),
         (Method.WINOGRAD, (4, 32, 37, 38), 80, (3, 3), {"padding": 1}),
@@ -194,7 +203,8 @@ def test_an_infinite_input_makes_infinite_weight_gradients_and_no_nan(force):
         ((4, 64, 16, 16), (64, 64, 3, 3), {}, Method.WINOGRAD),
         ((4, 64, 16, 16), (64, 64, 3, 3), {"stride": 2}, Method.DIRECT),
         ((1, 64, 4, 4), (64, 64, 3, 3), {}, Method.DIRECT),
-        ((4, 64, 16, 16), (64, 1, 3, 3), {"groups": 64}, Method.DEPTHWISE),
+        ((4, 64, 16, 16), (64, 1, 3, 3), {"groups": 64}, Method.PLANES),
+        ((4, 64, 4, 4), (64, 1, 3, 3), {"groups": 64}, Method.DEPTHWISE),
         ((4, 64, 16, 16), (64, 2, 3, 3), {"groups": 32}, Method.DEPTHWISE),
     ],
 )
@@ -204,6 +214,16 @@ def test_the_method_follows_from_the_shapes(monkeypatch, shape, weight, options,
     plans.clear()
     F.conv2d(danlu.zeros(shape), danlu.zeros(weight), **options)
     assert chosen == [method]
+
+
+@pytest.mark.parametrize(("channels", "side"), [(32, 30), (144, 12)])
+def test_winograds_filters_are_kept_and_give_the_same_bits(force, channels, side):
+    force(Method.WINOGRAD)
+    weight, before = random(channels, channels, 3, 3), held_bytes()
+    for x in (random(1, channels, side, side), random(1, channels, side + 8, side)):
+        first, _, kept = (F.conv2d(x, weight, padding=1) for _ in range(3))
+        assert first.equal(kept)
+    assert held_bytes() - before >= 4 * weight.nbytes
 
 
 def test_a_wide_output_lies_channels_last_but_reports_its_inputs_layout():

@@ -30,6 +30,8 @@ def inputs_of(primitive, make):
     if issubclass(primitive, activations.Activation):
         return (make(0), *SETTINGS.get(primitive, ()))
     inputs = tuple(make(number) for number in range(len(primitive.input_names)))
+    if issubclass(primitive, arithmetic.Remainder) and not inputs[1].is_floating_point():
+        return inputs[0], inputs[1].masked_fill(inputs[1] == 0, 1)
     return (inputs[0] > 0, *inputs[1:]) if primitive is selection.Where else inputs
 
 
@@ -165,3 +167,26 @@ def test_gelu_keeps_its_digits_in_the_lower_tail():
     x = danlu.linspace(-12, 12, 4001)
     exact = values(on_numpy(activations.Gelu, (x.double(),)))
     assert (abs(values(on_kernel(activations.Gelu, (x,))) - exact) <= abs(exact) * (6e-7 + 1e-7 * values(x) ** 2)).all()
+
+
+@pytest.mark.parametrize(
+    "primitive", [arithmetic.FloorDivide, arithmetic.TruncDivide, arithmetic.Remainder, arithmetic.Fmod]
+)
+@pytest.mark.parametrize("dtype", [danlu.int64, danlu.int32, danlu.int8], ids=str)
+def test_integers_divide_exactly_up_to_their_limits(primitive, dtype):
+    limits = danlu.iinfo(dtype)
+    numbers = [n for n in (1, 2, 7, 100, 2**31 - 1, 2**31, 2**53 + 1, limits.max) if n <= limits.max]
+    b = danlu.tensor([*numbers, *[-n for n in numbers], limits.min], dtype=dtype)
+    for a in (b[:, None], b.new_zeros(1)):
+        assert on_kernel(primitive, (a, b)).tolist() == on_numpy(primitive, (a, b)).tolist()
+    for divisor in (b[0], b[-3]):
+        assert on_kernel(primitive, (b[:3], divisor)).tolist() == on_numpy(primitive, (b[:3], divisor)).tolist()
+    with pytest.raises(RuntimeError, match="divided by zero"):
+        on_kernel(primitive, (b, b - 1))
+
+
+@pytest.mark.parametrize("other", [2.5, None])
+def test_an_operation_in_place_changes_each_element_once(other):
+    for length in range(1, 90):
+        x, y = random(length), other or random(length, seed=1)
+        assert (x * y).equal(x.mul_(y))

@@ -142,3 +142,12 @@ def test_long_walks_give_the_same_result_in_either_direction(count):
         for _ in range(3):  # each walk turns round where the last one ended
             expected = expected + values(bias)
             np.testing.assert_array_equal(values(x.add_(bias)), expected)
+
+
+@pytest.mark.parametrize("dtype", [danlu.uint8, danlu.int16, danlu.float32, danlu.float64], ids=str)
+def test_a_transposing_copy_is_right_for_few_lines_and_for_every_edge(dtype):
+    for rows in (2, 3, 4, 5, 9, 16, 17, 70, 300):
+        for columns in (2, 3, 4, 7, 33, 290):
+            x = (danlu.arange(rows * (columns + 1)) % 251).to(dtype)
+            for matrix in (x[: rows * columns].view(rows, columns), x.view(rows, -1)[:, 1:]):
+                assert (matrix.T.contiguous().numpy() == matrix.numpy().T).all()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 
 from danlu._core import dtypes
@@ -27,11 +28,8 @@ def _read_as(spec: Spec, problem: Problem, method: Method) -> Spec:
     if method is Method.SCATTER:
         dense = spec.like(dtype=problem.dtype)
         return dense if spec.is_contiguous else dense.channels_last()
-    # The depthwise method transposes large planes a few at a time, which spares a pass over memory.
-    large = spec.is_contiguous and spec.shape[1] % problem.lanes == 0 and math.prod(spec.shape[2:]) >= 1024
-    able = problem.role is not Role.WEIGHT or (spec is problem.input and spec.dtype is dtypes.float32)
-    if method is Method.DEPTHWISE and able and spec.dtype is problem.dtype and large:
-        return spec
+    if method is Method.PLANES:
+        return spec.like(dtype=dtypes.float32)
     few = spec is problem.source and method is Method.DIRECT and spec.shape[1] <= FEW_CHANNELS // 2
     if spec.dtype is problem.dtype and (method is Method.PLANAR or few or spec.strides[1] == 1):
         return spec
@@ -57,7 +55,7 @@ def _source_of(problem: Problem, method: Method) -> Spec:
 
 def _written_as(result: Spec, problem: Problem, method: Method) -> Spec:
     """The spec in which a method writes images. Planar ones stay so unless a wide channels-last tensor came in."""
-    if method is Method.SCATTER:
+    if method in (Method.SCATTER, Method.PLANES):
         strides = result.like().strides
     elif method is Method.PLANAR and (problem.source.strides[1] != 1 or result.shape[1] <= FEW_CHANNELS):
         strides = result.strides
@@ -94,14 +92,25 @@ def _as_matrix_product(problem: Problem) -> MatrixProduct:
     return MatrixProduct(problem.dtype._code, (), m, n, k, a_strides, b_strides)
 
 
+def _reads_planes(problem: Problem) -> bool:
+    """Whether a pointwise convolution should transpose its planes in the cache, and pack the weight for each image."""
+    source = problem.source
+    large = source.shape[1] > FEW_CHANNELS and math.prod(source.shape[2:]) >= 192
+    return problem.pointwise and large and source.is_contiguous and source.dtype is problem.dtype
+
+
+def _product_of_planes(problem: Problem) -> MatrixProduct:
+    (batch, k, *size), n, inputs = problem.source.shape, problem.target.shape[1], problem.weight.shape[1]
+    m, b_strides = math.prod(size), (0, 1, inputs) if problem.role is Role.OUTPUT else (0, inputs, 1)
+    return MatrixProduct(problem.dtype._code, (batch,), m, n, k, (m * k, 1, m), b_strides)
+
+
 def _weight_step(problem: Problem, method: Method) -> Step:
     if method is Method.MIRRORED:
         output = in_dtype(problem.output, dtypes.widened(problem.dtype))
         input = _read_as(problem.input, problem, method)
     else:
         output, input = _read_as(problem.output, problem, method), _source_of(problem, method)
-        if method is Method.DEPTHWISE and output.strides[1] != 1:  # planes, since it has the spec of the input
-            output = output.channels_last()
     if method is Method.DIRECT and problem.pointwise and input.is_channels_last and output.is_channels_last:
         kernel = _as_matrix_product(problem).kernel()
     else:
@@ -111,14 +120,19 @@ def _weight_step(problem: Problem, method: Method) -> Step:
 
 def _images_runner(call: Call, problem: Problem, method: Method) -> Runner:
     role, (_, weight, bias) = problem.role, call.inputs
+    use: Hashable
     source, target = _source_of(problem, method), _written_as(problem.target, problem, method)
-    if method is Method.DIRECT and problem.pointwise and source.is_channels_last:
+    if method is Method.DIRECT and _reads_planes(problem):
+        source = problem.source
+        kernel, packed, use = _product_of_planes(problem).kernel(), None, None
+    elif method is Method.DIRECT and problem.pointwise and source.is_channels_last:
         product = _as_matrix_product(problem)
         kernel, packed, use = product.kernel(), product.packed(), (role, 0, source.dtype)
     else:
         convolution = _in_three_dimensions(problem, *((target, source) if role is Role.INPUT else (source, target)))
         kernel, packed = convolution.kernel(role, method), convolution.packed(role, method)
-        use = (role, problem.sliding.groups, source.dtype)
+        # Winograd's blocks follow from the number of tiles.
+        use = (role, problem.sliding.groups, source.dtype, target.shape if method is Method.WINOGRAD else None)
     if weight.dtype is not problem.dtype or not weight.is_contiguous:
         weight = weight.like(dtype=problem.dtype)
     step = Step(kernel, (source, weight, bias and bias.like(dtype=problem.dtype)), (target,))
@@ -138,4 +152,6 @@ def _convolution(call: Call) -> Step | Runner | None:
     }[role]
     problem = Problem(role, input, weight, output, sliding, dtype)
     method = choose_method(problem)
+    if method is Method.PLANES:
+        problem = replace(problem, dtype=dtypes.float32)
     return _weight_step(problem, method) if role is Role.WEIGHT else _images_runner(call, problem, method)

@@ -71,6 +71,8 @@ def choose_method(problem: Problem) -> Method:
     """The method that is expected to be fastest."""
     if not (problem.input.numel and problem.output.numel):
         return Method.DIRECT
+    if _planes_pay(problem):
+        return Method.PLANES
     if _depthwise_pays(problem):
         return Method.DEPTHWISE
     if _winograd_pays(problem):
@@ -82,6 +84,17 @@ def choose_method(problem: Problem) -> Method:
     if _mirror_pays(problem):
         return Method.MIRRORED
     return Method.PLANAR if _planar_pays(problem) else Method.DIRECT
+
+
+def _planes_pay(problem: Problem) -> bool:
+    """Depthwise on contiguous planes, which spares transposing them, if rows fill vectors and a plane fits in L2."""
+    source, sliding, width = problem.source, problem.sliding, problem.output.shape[-1]
+    if problem.group != (1, 1) or problem.dtype is not dtypes.float32 or not source.is_contiguous:
+        return False
+    padded = math.prod(n + 2 * r for n, r in zip(problem.input.shape[2:], sliding.reach(problem.kernel), strict=True))
+    fits = padded <= 1 << 17 and math.prod(sliding.stride) <= 64 and min(sliding.before) >= 0
+    full = 4 * width >= 3 * math.ceil(width / problem.lanes) * problem.lanes
+    return fits and full and math.prod(problem.output.shape[2:]) <= padded and source.shape[1] > 1
 
 
 def _depthwise_pays(problem: Problem) -> bool:

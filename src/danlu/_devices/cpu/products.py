@@ -11,6 +11,7 @@ from danlu._core.spec import Spec
 from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.channel_layout import kernel_dtype
 from danlu._devices.cpu.packed_weights import with_packed_weight
+from danlu._devices.cpu.walks import walk
 from danlu._native.products import MatrixProduct
 from danlu._ops.products import Linear, Matmul, OuterSum
 
@@ -55,6 +56,8 @@ def _linear(call: Call) -> Runner | None:
 def _matmul(call: Call) -> Step | Runner | None:
     if (dtype := kernel_dtype(call.inputs[0].dtype)) is None:
         return None
+    if call.inputs[0].shape[-1] == 1 and call.outputs[0].ndim > 1:  # An outer product only streams its output.
+        return walk(call, "mul", dtypes.widened(dtype), (0, 1), call.outputs[0])
     if call.inputs[1].ndim == 2:
         return _rows_times_matrix(call, dtype, summed=0)
     a, b = (in_dtype(spec, dtype) for spec in call.inputs)
