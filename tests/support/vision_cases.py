@@ -1,13 +1,18 @@
 """Calls whose results under torchvision are kept in vision/recorded.npz.
 
-To record them again, run this file where torch and torchvision are installed: python tests/support/vision_cases.py
+To record them again, run this file where torch and torchvision are installed:
+
+    cd tests && python -m support.vision_cases
 """
 
 import io
+import random
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from support import vision_v2_cases
 
 RECORDED = Path(__file__).parents[1] / "vision" / "recorded.npz"
 BYTES = np.random.RandomState(0).randint(0, 256, (7, 10, 4)).astype(np.uint8)
@@ -76,15 +81,43 @@ def cases(torch, vision):
         "random crop of too little": T.RandomCrop((9, 4), pad_if_needed=True),
         "random resized crop": T.RandomResizedCrop(4),
         "random resized crop that never fits": T.RandomResizedCrop(4, scale=(3, 4)),
+        "rotation": T.RandomRotation(50, expand=True, fill=1),
+        "smooth rotation": T.RandomRotation((20, 90), T.InterpolationMode.BILINEAR, center=(2, 3)),
+        "affine": T.RandomAffine(30, (0.2, 0.3), (0.8, 1.3), (-9, 9, 5, 20), fill=(1, 0, 1)),
+        "perspective": T.RandomPerspective(0.7, 1.0),
+        "elastic": T.ElasticTransform(9.0, 0.5),
+        "blur": T.GaussianBlur((3, 5)),
+        "gamma": lambda image: F.adjust_gamma(image, 0.7, 0.9),
+        "tones": T.Compose([T.RandomInvert(0.9), T.RandomSolarize(0.7, 0.9), T.RandomAutocontrast(0.9)]),
+        "sharpness": T.RandomAdjustSharpness(1.7, 1.0),
+        "ten crops": lambda image: T.TenCrop((3, 4))(image)[7],
+        "order and choice": T.RandomOrder([T.CenterCrop(5), T.Pad(1), T.RandomChoice([T.Pad(2), T.Pad(3)], [1, 2])]),
+    }
+    large = picture.resize((36, 24), Image.Resampling.BICUBIC)
+    policies = {policy.value: T.AutoAugment(policy) for policy in T.AutoAugmentPolicy}
+    for name, augment in {**policies, "rand": T.RandAugment(), "trivial": T.TrivialAugmentWide()}.items():
+        table[f"augment {name}"] = lambda augment=augment: torch.stack(
+            [F.pil_to_tensor(augment(large))[:, ::5, ::5] for _ in range(30)]
+        )
+    table |= {
+        "augmix": lambda: T.AugMix()(picture),
+        "equalize": lambda: F.posterize(F.equalize(F.pil_to_tensor(large)), 5)[:, ::3],
+        "erasing": lambda: T.Compose([T.RandomErasing(0.9, value="random"), T.RandomErasing(value=(1, 2, 3))] * 2)(
+            levels / 9
+        ),
+        "whitening": lambda: T.LinearTransformation(torch.eye(36).flip(0) / 3, batch[0].flatten())(batch),
+        "wider integers": lambda: T.ConvertImageDtype(torch.int16)(levels),
+        "narrower integers": lambda: F.convert_image_dtype(levels.int() * 2**22, torch.uint8),
     }
     for name, transform in geometry.items():
         for kind, image in {"picture": picture, "bytes": levels, "floats": levels / 255}.items():
             table[f"{name}: {kind}"] = lambda transform=transform, image=image: transform(image)
-    return table
+    return table | vision_v2_cases.cases(torch, vision)
 
 
 def result(torch, case):
     torch.manual_seed(0)
+    random.seed(0)
     value = case()
     return np.asarray(value) if isinstance(value, Image.Image) else value.numpy()
 

@@ -9,7 +9,7 @@ ANYTHING = "*"  # every attribute and every submodule
 _OUT_OF_SCOPE = """
     _C _dynamo _export _functorch _higher_order_ops _inductor _library _prims_common _subclasses ao export fx onnx
     quantization utils._python_dispatch utils._sympy utils.cpp_extension utils.data.datapipes
-    distributed nn.attention.flex_attention vision.models vision.tv_tensors
+    distributed nn.attention.flex_attention vision.models
     cuda.comm nn.intrinsic nn.modules._functions nn.qat nn.quantized nn.parallel._functions nn.parallel.comm
 """
 
@@ -31,5 +31,4 @@ NAMES = {
     "utils.checkpoint": "get_device_states set_device_states",
     "utils.data": "IterDataPipe MapDataPipe",
     "vision.datasets": "INaturalist ImageNet KMNIST Places365 QMNIST",
-    "vision.transforms": "GaussianBlur",
 }

@@ -35,6 +35,9 @@ def _samples(dataset: Any, indices: Any) -> list[Any]:
     """Several samples, in one call where the data set offers `__getitems__`."""
     if several := getattr(dataset, "__getitems__", None):
         return several(indices)  # type: ignore[no-any-return]
+    # Ours is looked up on the type: a wrapper that forwards unknown attributes must not lose its own `__getitem__`.
+    if several := getattr(type(dataset), "_read_batch", None):
+        return several(dataset, indices)  # type: ignore[no-any-return]
     return [dataset[index] for index in indices]
 
 

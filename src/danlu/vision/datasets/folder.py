@@ -1,14 +1,19 @@
 """Data sets that are a folder with one subfolder for each class."""
 
 import os
-from collections.abc import Callable, Iterator, MutableSequence
+from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from PIL import Image
 
+import danlu
 from danlu.vision import _decoding
+from danlu.vision._jpeg import open_rgb
 from danlu.vision.datasets._packed import PackedList
 from danlu.vision.datasets.vision import Transform, VisionDataset, _apply_both
+from danlu.vision.transforms import _chains
+from danlu.vision.transforms._cutout import Cutout
 
 __all__ = [
     "IMG_EXTENSIONS",
@@ -24,6 +29,7 @@ __all__ = [
 
 IMG_EXTENSIONS = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 _LITTER = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found", "__pycache__"})
+_AHEAD = 4  # files that wait for each decoding thread
 
 PathLike = str | os.PathLike[str]
 Extensions = str | tuple[str, ...]
@@ -141,7 +147,36 @@ class DatasetFolder(VisionDataset):
 
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         path, target = self.samples[index]
-        return _apply_both(self.transform, self.target_transform, self.loader(path), target)
+        if (steps := self._fast_steps()) is None:
+            return _apply_both(self.transform, self.target_transform, self.loader(path), target)
+        return _apply_both(None, self.target_transform, _chains.run(steps, Cutout.of(open_rgb(path))), target)
+
+    def _fast_steps(self) -> Sequence[_chains.Step] | None:
+        """The transform's steps, if decoding can wait until they have chosen a crop."""
+        return _chains.steps_of(self.transform) if self.loader is pil_loader else None
+
+    def _read_batch(self, indices: Sequence[int]) -> list[Any]:
+        """For a loader. Random numbers are drawn here, in order, while other threads decode."""
+        steps, threads = self._fast_steps(), min(danlu.get_num_threads(), len(indices))
+        if steps is None or threads < 2 or type(self).__getitem__ is not DatasetFolder.__getitem__:
+            return [self[index] for index in indices]
+        samples, writes = [], []
+        with ThreadPoolExecutor(threads) as pool:
+            for index in indices:
+                path, target = self.samples[index]
+                image, rest = _chains.begin(steps, Cutout.of(open_rgb(path)))
+                fused = _chains.conversion(image, rest) if type(image) is Cutout else None
+                if fused is None or fused[2]:
+                    image = _chains.finish(image, rest)
+                else:
+                    image = fused[0]
+                    writes.append(pool.submit(fused[1]))
+                    if len(writes) > _AHEAD * threads:
+                        writes.pop(0).result()
+                samples.append(_apply_both(None, self.target_transform, image, target))
+        for write in writes:
+            write.result()
+        return samples
 
     def __len__(self) -> int:
         return len(self.samples)

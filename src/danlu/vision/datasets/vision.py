@@ -5,11 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
 from danlu.utils.data import Dataset
-from danlu.vision.transforms import Compose, ToTensor
+from danlu.vision.transforms import _chains
+from danlu.vision.transforms._cutout import Cutout
 
 __all__ = ["VisionDataset"]
 
@@ -102,12 +104,10 @@ class _ImagesInMemory(VisionDataset):
         raise NotImplementedError
 
     def _sample(self, pixels: NDArray[Any], target: Any) -> tuple[Any, Any]:
-        first = self.transform
-        if type(first) is Compose and first.transforms:
-            first = first.transforms[0]
-        # ToTensor makes the same tensor from the bytes as from the picture, which costs more than all the rest.
-        image = pixels if type(first) is ToTensor else Image.fromarray(pixels)
-        return _apply_both(self.transform, self.target_transform, image, target)
+        steps = _chains.steps_of(self.transform)
+        if steps is None or pixels.dtype != np.uint8 or pixels.shape[2:] not in ((), (3,)):
+            return _apply_both(self.transform, self.target_transform, Image.fromarray(pixels), target)
+        return _apply_both(None, self.target_transform, _chains.run(steps, Cutout.of(np.atleast_3d(pixels))), target)
 
     def __len__(self) -> int:
         return len(self.data)

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from danlu.vision.transforms import _geometry as F
-from danlu.vision.transforms._base import Transform, below, between, happens
-from danlu.vision.transforms._geometry import Fill, InterpolationMode, Size
+from danlu.vision.transforms._base import Transform, aspect_between, below, between, happens
+from danlu.vision.transforms._chains import GEOMETRIC
+from danlu.vision.transforms._geometry import Fill, Interpolation, InterpolationMode, Size
 
 _ATTEMPTS = 10  # at a random rectangle that fits
 
@@ -17,7 +18,7 @@ class Resize(Transform):
     def __init__(
         self,
         size: Size,
-        interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
+        interpolation: Interpolation = InterpolationMode.BILINEAR,
         max_size: int | None = None,
         antialias: bool | None = True,
     ) -> None:
@@ -117,7 +118,7 @@ class RandomResizedCrop(Transform):
         size: Size,
         scale: Sequence[float] = (0.08, 1.0),
         ratio: Sequence[float] = (3 / 4, 4 / 3),
-        interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
+        interpolation: Interpolation = InterpolationMode.BILINEAR,
         antialias: bool | None = True,
     ) -> None:
         super().__init__()
@@ -129,8 +130,8 @@ class RandomResizedCrop(Transform):
         """A random (top, left, height, width); if none fits, the largest central rectangle within `ratio`."""
         _, rows, columns = F.get_dimensions(img)
         for _ in range(_ATTEMPTS):
-            area = rows * columns * float(between(*scale))
-            aspect = float(between(*map(math.log, ratio)).exp())
+            area = rows * columns * between(*scale)
+            aspect = aspect_between(ratio)
             height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
             if 0 < height <= rows and 0 < width <= columns:
                 return below(rows - height + 1), below(columns - width + 1), height, width
@@ -140,3 +141,29 @@ class RandomResizedCrop(Transform):
     def forward(self, img: Any) -> Any:
         place = self.get_params(img, self.scale, self.ratio)
         return F.resized_crop(img, *place, self.size, self.interpolation, self.antialias)
+
+
+class FiveCrop(Transform):
+    """The four corners and the middle, as a tuple."""
+
+    def __init__(self, size: Size) -> None:
+        super().__init__()
+        self.size = F.height_and_width(size)
+
+    def forward(self, img: Any) -> Any:
+        return F.five_crop(img, self.size)
+
+
+class TenCrop(Transform):
+    """The four corners and the middle of the image and of its mirror image, as a tuple."""
+
+    def __init__(self, size: Size, vertical_flip: bool = False) -> None:
+        super().__init__()
+        self.size, self.vertical_flip = F.height_and_width(size), vertical_flip
+
+    def forward(self, img: Any) -> Any:
+        return F.ten_crop(img, self.size, self.vertical_flip)
+
+
+for _kind in (Resize, CenterCrop, Pad, RandomHorizontalFlip, RandomVerticalFlip, RandomCrop, RandomResizedCrop):
+    GEOMETRIC[_kind] = lambda step, cutout: step.forward(cutout)

@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 import danlu
 import danlu.nn.functional as F
 from danlu._core.tensor import Tensor
+from danlu.vision.transforms._cutout import Cutout
 
 Size = int | Sequence[int]
 Fill = float | Sequence[float] | None
@@ -27,13 +28,31 @@ class InterpolationMode(enum.Enum):
     LANCZOS = "lanczos"
 
 
-def interpolation_mode(mode: InterpolationMode | int) -> InterpolationMode:
-    """Pillow's constants are accepted too."""
+Interpolation = InterpolationMode | int | str
+_PILLOW_METHODS = {mode: Image.Resampling[mode.name.removesuffix("_EXACT")] for mode in InterpolationMode}
+
+
+def interpolation_mode(mode: Interpolation) -> InterpolationMode:
+    """A mode's value, such as "bilinear", and Pillow's constants are accepted too."""
     if isinstance(mode, InterpolationMode):
         return mode
+    if isinstance(mode, str):
+        return InterpolationMode(mode)
     if not isinstance(mode, int):
         raise TypeError(f"interpolation must be an InterpolationMode or a constant of Pillow's, not {mode!r}.")
     return InterpolationMode[Image.Resampling(mode).name]
+
+
+def pillow_method(mode: Interpolation) -> Image.Resampling:
+    return _PILLOW_METHODS[interpolation_mode(mode)]
+
+
+def ink(img: Image.Image, fill: Fill) -> Any:
+    """`fill` as Pillow takes it for this picture."""
+    channels, colour = len(img.getbands()), list(fill) if isinstance(fill, Sequence) else [fill or 0]
+    if len(colour) not in (1, channels):
+        raise ValueError(f"the image has {channels} channels, but fill has {len(colour)} values.")
+    return colour[0] if img.mode == "F" else tuple(map(int, colour * (channels // len(colour))))
 
 
 def height_and_width(size: Size) -> tuple[int, int]:
@@ -46,6 +65,8 @@ def height_and_width(size: Size) -> tuple[int, int]:
 
 def get_dimensions(img: Any) -> list[int]:
     """[channels, height, width]."""
+    if type(img) is Cutout:
+        return [img.channels, img.rows.shown, img.columns.shown]
     if isinstance(img, Image.Image):
         return [len(img.getbands()), img.height, img.width]
     if not isinstance(img, Tensor) or img.ndim < 2:
@@ -59,10 +80,15 @@ def get_image_size(img: Any) -> list[int]:
     return get_dimensions(img)[:0:-1]
 
 
+def get_image_num_channels(img: Any) -> int:
+    """The number of channels."""
+    return get_dimensions(img)[0]
+
+
 def resize(
     img: Any,
     size: Size,
-    interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
+    interpolation: Interpolation = InterpolationMode.BILINEAR,
     max_size: int | None = None,
     antialias: bool | None = True,
 ) -> Any:
@@ -71,11 +97,15 @@ def resize(
     Pictures are always antialiased.
     """
     mode, (_, *old) = interpolation_mode(interpolation), get_dimensions(img)
-    height, width = _resized(old[0], old[1], size, max_size)
+    height, width = resized_size(old[0], old[1], size, max_size)
     if [height, width] == old:
         return img
+    if type(img) is Cutout:
+        return img.resize(height, width, _PILLOW_METHODS[mode])
     if isinstance(img, Image.Image):
-        return img.resize((width, height), Image.Resampling[mode.name.removesuffix("_EXACT")])
+        return img.resize((width, height), _PILLOW_METHODS[mode])
+    if not img.numel():
+        return img.new_empty(*img.shape[:-2], height, width)
     if mode.value in ("box", "hamming", "lanczos"):
         raise NotImplementedError(f"resize: {mode} is for PIL images. Resize before ToTensor, or use BICUBIC.")
     smooth = mode.value in ("bilinear", "bicubic")
@@ -87,7 +117,7 @@ def resize(
     return planes.to(img.dtype).reshape(*img.shape[:-2], height, width)
 
 
-def _resized(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
+def resized_size(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
     short, other = height_and_width(size)
     if isinstance(size, Sequence) and len(size) == 2:
         if max_size is not None:
@@ -103,9 +133,13 @@ def _resized(height: int, width: int, size: Size, max_size: int | None) -> tuple
 
 def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
     """The rectangle at (top, left). What lies outside the image is zero."""
+    if type(img) is Cutout:
+        return img.crop(top, left, height, width)
     _, rows, columns = get_dimensions(img)
     if isinstance(img, Image.Image):
         return img.crop((left, top, left + width, top + height))
+    if top >= rows or left >= columns or top + height <= 0 or left + width <= 0:
+        return img.new_zeros(*img.shape[:-2], height, width)
     outside = [max(0, excess) for excess in (-left, left + width - columns, -top, top + height - rows)]
     top, left = max(top, 0), max(left, 0)
     return (F.pad(img, outside) if any(outside) else img)[..., top : top + height, left : left + width]
@@ -113,10 +147,36 @@ def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
 
 def center_crop(img: Any, output_size: Size) -> Any:
     """The middle of the image, with zeros round it if it is too small."""
-    height, width = height_and_width(output_size)
-    _, rows, columns = get_dimensions(img)
+    return crop(img, *middle(*get_dimensions(img)[1:], output_size))
+
+
+def middle(rows: int, columns: int, size: Size) -> tuple[int, int, int, int]:
+    """(top, left, height, width) of `center_crop`."""
+    height, width = height_and_width(size)
     top, left = (round(spare / 2) if spare >= 0 else -(-spare // 2) for spare in (rows - height, columns - width))
-    return crop(img, top, left, height, width)
+    return top, left, height, width
+
+
+def five_crop(img: Any, size: Size) -> tuple[Any, ...]:
+    """The corners (top left, top right, bottom left, bottom right) and the middle."""
+    (height, width), (_, rows, columns) = height_and_width(size), get_dimensions(img)
+    if height > rows or width > columns:
+        raise ValueError(f"five_crop: an image of {rows, columns} has no part of {height, width}.")
+    corners = (crop(img, top, left, height, width) for top in (0, rows - height) for left in (0, columns - width))
+    return (*corners, center_crop(img, size))
+
+
+def ten_crop(img: Any, size: Size, vertical_flip: bool = False) -> tuple[Any, ...]:
+    """`five_crop` of the image, and of its mirror image."""
+    return five_crop(img, size) + five_crop(vflip(img) if vertical_flip else hflip(img), size)
+
+
+def borders(padding: Size) -> list[int]:
+    """[left, top, right, bottom]."""
+    widths = list(padding) if isinstance(padding, Sequence) else [padding]
+    if len(widths) not in (1, 2, 4):
+        raise ValueError(f"pad: padding is one, two or four numbers, not {padding}.")
+    return (widths * 4)[:4]
 
 
 def resized_crop(
@@ -126,7 +186,7 @@ def resized_crop(
     height: int,
     width: int,
     size: Size,
-    interpolation: InterpolationMode | int = InterpolationMode.BILINEAR,
+    interpolation: Interpolation = InterpolationMode.BILINEAR,
     antialias: bool | None = True,
 ) -> Any:
     """`crop`, then `resize`."""
@@ -138,13 +198,14 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
 
     It is `fill` (a number, or one for each channel), or continues the image by "edge", "reflect" or "symmetric".
     """
-    widths = list(padding) if isinstance(padding, Sequence) else [padding]
-    if len(widths) not in (1, 2, 4):
-        raise ValueError(f"pad: padding is one, two or four numbers, not {padding}.")
     if padding_mode not in ("constant", "edge", "reflect", "symmetric"):
         raise ValueError(f"pad: padding_mode must be constant, edge, reflect or symmetric, not {padding_mode!r}.")
-    left, top, right, bottom = (widths * 4)[:4]
+    left, top, right, bottom = widths = borders(padding)
     _, rows, columns = get_dimensions(img)
+    if type(img) is Cutout:
+        if padding_mode == "constant" and not fill:
+            return img.crop(-top, -left, top + rows + bottom, left + columns + right)
+        img = img.picture()
     if min(widths) < 0:
         cuts = [max(0, -width) for width in (left, top, right, bottom)]
         img = crop(img, cuts[1], cuts[0], rows - cuts[1] - cuts[3], columns - cuts[0] - cuts[2])
@@ -167,8 +228,7 @@ def _framed(img: Any, left: int, top: int, right: int, bottom: int, fill: Any) -
     if len(colour) not in (1, channels):
         raise ValueError(f"pad: the image has {channels} channels, but fill has {len(colour)} values.")
     if isinstance(img, Image.Image):
-        ink: Any = colour[0] if img.mode == "F" else tuple(map(int, colour * (channels // len(colour))))
-        return ImageOps.expand(img, (left, top, right, bottom), ink)
+        return ImageOps.expand(img, (left, top, right, bottom), ink(img, fill))
     if len(colour) == 1:
         return F.pad(img, [left, right, top, bottom], value=colour[0])
     framed = (
@@ -180,11 +240,15 @@ def _framed(img: Any, left: int, top: int, right: int, bottom: int, fill: Any) -
 
 def hflip(img: Any) -> Any:
     """Swap left and right."""
+    if type(img) is Cutout:
+        return img.flip(horizontally=True)
     get_dimensions(img)
     return img.flip(-1) if isinstance(img, Tensor) else ImageOps.mirror(img)
 
 
 def vflip(img: Any) -> Any:
     """Swap top and bottom."""
+    if type(img) is Cutout:
+        return img.flip(horizontally=False)
     get_dimensions(img)
     return img.flip(-2) if isinstance(img, Tensor) else ImageOps.flip(img)

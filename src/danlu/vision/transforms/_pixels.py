@@ -90,6 +90,41 @@ def to_pil_image(pic: Tensor | NDArray[Any], mode: str | None = None) -> Image.I
     return Image.frombytes(mode or modes[0], (width, height), pixels.tobytes())
 
 
+def convert_image_dtype(image: Tensor, dtype: danlu.dtype = danlu.float32) -> Tensor:
+    """Convert so that white stays white: it is 1 in floats, and the largest value in integers."""
+    if not isinstance(image, Tensor):
+        raise TypeError(f"convert_image_dtype: expected a tensor, but got {type(image).__name__}.")
+    source = image.dtype
+    if source is dtype or (source.is_floating_point and dtype.is_floating_point):
+        return image.to(dtype)
+    if dtype.is_floating_point:
+        return image.to(dtype) / danlu.iinfo(source).max
+    if source.is_floating_point:
+        if dtype.itemsize >= max(source.itemsize, 4):
+            raise RuntimeError(f"convert_image_dtype: {source} is too coarse for the range of {dtype}.")
+        return (image * (danlu.iinfo(dtype).max + 0.999)).to(dtype)  # every level gets an equal share of [0, 1]
+    gained = danlu.iinfo(dtype).max.bit_length() - danlu.iinfo(source).max.bit_length()
+    return (image.long() << gained if gained > 0 else image.long() >> -gained).to(dtype)
+
+
+def to_dtype(inpt: Tensor, dtype: danlu.dtype = danlu.float32, scale: bool = False) -> Tensor:
+    """Convert. With `scale`, white stays white: it is 1 in floats, and the largest value in integers."""
+    if not scale:
+        return inpt.to(dtype)
+    if dtype.is_floating_point and not inpt.is_floating_point():  # a product, which rounds unlike the quotient
+        return inpt.to(dtype) * (1 / danlu.iinfo(inpt.dtype).max)
+    return convert_image_dtype(inpt, dtype)
+
+
+def erase(img: Tensor, i: int, j: int, h: int, w: int, v: Tensor | float, inplace: bool = False) -> Tensor:
+    """Set the rectangle of `h` by `w` at row `i` and column `j` to `v`."""
+    if not isinstance(img, Tensor):
+        raise TypeError(f"erase: expected a tensor, but got {type(img).__name__}. Apply ToTensor first.")
+    img = img if inplace else img.clone()
+    img[..., i : i + h, j : j + w] = v
+    return img
+
+
 def normalize(tensor: Tensor, mean: Sequence[float], std: Sequence[float], inplace: bool = False) -> Tensor:
     """(tensor - mean) / std for images (..., C, H, W), with one mean and one deviation for each channel or for all."""
     if not isinstance(tensor, Tensor):
