@@ -59,15 +59,15 @@ class Trip(Callback):
         setattr(self, event, lambda state: state.step == int(step) and action())
 
 
-def train(folder, loader="workers", callbacks=(), seed=0, wrap=lambda model: model, **options):
+def train(folder, loader="workers", callbacks=(), seed=0, **options):
     for seeder in (danlu.manual_seed, random.seed, np.random.seed):
         seeder(seed)
     model = nn.Sequential(Noise(), nn.Linear(4, 8), nn.BatchNorm1d(8), nn.Dropout(0.3), nn.Linear(8, 3))
     scheduler = optim.lr_scheduler.LambdaLR(optim.AdamW(model.parameters(), 0.05), lambda step: np.cos(step / 20))
     settings = {"epochs": 3, "save_every": 2, "resume": True, "progress": False} | options
     history = danlu.fit(
-        wrap(model),
-        LOADERS[loader]() if loader in LOADERS else loader,
+        model,
+        LOADERS[loader]() if isinstance(loader, str) else loader,
         scheduler=scheduler,
         schedule_by="step",
         validation=Augmented(),

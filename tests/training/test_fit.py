@@ -109,6 +109,21 @@ def test_the_default_loss_follows_the_targets_and_never_broadcasts():
         danlu.evaluate(model, (x, danlu.arange(40)))
 
 
+def test_accuracy_knows_probabilities_several_labels_and_padding():
+    def accuracy(scores, target):
+        data = [danlu.tensor(scores), danlu.tensor(target)]
+        return danlu.evaluate(nn.Identity(), tuple(data), lambda out, _: out.sum(), metrics="accuracy")["accuracy"]
+
+    assert accuracy([[1.0, 2.0], [2.0, 1.0]], [[0.1, 0.9], [0.4, 0.6]]) == 0.5
+    assert accuracy([[1.0, 2.0], [2.0, -1.0]], [[1.0, 1.0], [0.0, 0.0]]) == 0.75
+    assert accuracy([[[0.0, 0.0, 0.0], [1.0, 1.0, 1.0]]], [[1, 0, -100]]) == 0.5
+
+
+def test_two_arrays_in_a_list_are_not_taken_for_two_samples():
+    model, x, y = problem()
+    assert danlu.evaluate(model, [x, y]) == danlu.evaluate(model, (x, y))
+
+
 def test_a_model_may_return_its_own_loss_and_structured_outputs():
     class Own(nn.Linear):
         def forward(self, x, labels):

@@ -42,6 +42,7 @@ def test_every_loader_resumes_at_its_place(tmp_path, loader):
     assert_same_bits(train(tmp_path / "broken", loader, seed=9), expected)
 
 
+@pytest.mark.filterwarnings("ignore:Detected call")  # The first step overflows, and is skipped.
 def test_accumulated_short_epochs_in_float16_resume_too(tmp_path):
     options = {"loader": "plain", "accumulate": 2, "steps_per_epoch": 2, "save_every": 1, "autocast": danlu.float16}
     with pytest.raises(KeyboardInterrupt):

@@ -185,7 +185,7 @@ class TensorBoard(Callback):
     def on_fit_begin(self, state: State) -> None:
         folder = _place(self, self.log_dir, state, _run_folder.EVENTS)
         if state.is_main:  # What a killed run logged after its checkpoint is about to be logged again.
-            self.writer = SummaryWriter(folder, purge_step=state.step + 1)
+            self.writer = SummaryWriter(folder, purge_step=state.step + 1 if state.run else None)
 
     def on_step_end(self, state: State) -> None:
         if self.writer and state.step % self.every == 0:

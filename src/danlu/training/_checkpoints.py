@@ -75,6 +75,8 @@ class Checkpoints:
         folder, state, started = self.folder, self.state, time.monotonic()
         if folder is None or any(map(is_lazy, state.model.state_dict(keep_vars=True).values())):
             return
+        if hasattr(state.optimizer, "consolidate_state_dict"):  # Each rank has a part of its state.
+            state.optimizer.consolidate_state_dict()
         own = {"random": self.random_state(), "place": place and vars(place)}
         ranks = self.ranks.gathered(own)
 

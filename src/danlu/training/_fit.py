@@ -16,7 +16,7 @@ from danlu.training._history import History
 from danlu.training._inference import Evaluator
 from danlu.training._loop import Loop
 from danlu.training._metrics import Metrics, MetricsLike
-from danlu.training._ranks import Ranks
+from danlu.training._ranks import Ranks, shared_with_the_job
 from danlu.training._run_folder import RunFolder
 from danlu.training._sources import Source, check_batching, check_counts
 from danlu.training._stepping import Stepper
@@ -44,6 +44,7 @@ def fit(
     resume: bool = False,
     overwrite: bool = False,
     save_every: int | None = None,
+    distributed: bool = True,
     compile: bool = True,
     progress: bool = True,
 ) -> History:
@@ -55,9 +56,11 @@ def fit(
 
     A step averages the gradients of `accumulate` batches. With `run`, that folder gets a checkpoint after each epoch,
     and every minute or every `save_every` steps; the same call with `resume=True` goes on from it, bit for bit.
+    Under a launcher the processes train one model together, unless `distributed` is false.
     """
     check_counts("fit", epochs=epochs, batch_size=batch_size, accumulate=accumulate)
     check_counts("fit", steps_per_epoch=steps_per_epoch, save_every=save_every)
+    model = shared_with_the_job(model) if distributed else model
     ranks, watched, callbacks = Ranks(model), Metrics(metrics), list(callbacks)
     source = Source("fit: data", data, ranks, batch_size, num_workers, training=True)
     held_out = None if validation is None else Source("fit: validation", validation, ranks, batch_size, num_workers)

@@ -32,7 +32,8 @@ def _accuracy(output: Any, target: Any) -> Tensor:
     """For class numbers, for a probability for each class, and for one logit for each yes or no."""
     scores = scores_in(output, target)
     soft = target.dtype.is_floating_point and scores.shape == target.shape and scores.shape[1:2] > (1,)
-    return _hits(scores, target.argmax(1) if soft else target)
+    one_of_many = soft and bool(((target.sum(1) - 1).abs() < 0.01).all())
+    return _hits(scores, target.argmax(1) if one_of_many else target)
 
 
 def _errors(output: Any, target: Any) -> Tensor:

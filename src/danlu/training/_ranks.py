@@ -2,16 +2,29 @@
 
 from __future__ import annotations
 
-import importlib
+import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import danlu
-from danlu import nn
+from danlu import distributed, nn
 
 T = TypeVar("T")
+
+_JOB_SIZES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # as the launchers tell them
+
+
+def shared_with_the_job(model: nn.Module) -> nn.Module:
+    """The model in a `DistributedDataParallel`, if this process is one of several and it is not in one yet."""
+    if not isinstance(model, nn.Module) or _is_distributed(model):
+        return model
+    if not distributed.is_initialized():
+        if all(os.environ.get(name, "1") == "1" for name in _JOB_SIZES):
+            return model
+        distributed.init_process_group()
+    return nn.parallel.DistributedDataParallel(model) if distributed.get_world_size() > 1 else model
 
 
 class Ranks:
@@ -22,17 +35,20 @@ class Ranks:
             raise TypeError(f"the model must be an nn.Module, but it is a {type(model).__name__}.")
         self.module, self.rank, self.size = model, 0, 1
         self._wrapper: Any = None
-        loaded = sys.modules.get("danlu.nn.parallel.distributed")
-        if loaded is not None and type(model) is not nn.Module and _is_distributed(model, loaded):
-            self._wrapper, self._api = model, importlib.import_module("danlu.distributed")
+        if _is_distributed(model):
+            if any(hasattr(parameter, "_shard") for parameter in model.parameters()):
+                raise NotImplementedError(
+                    "a model with a ShardedEmbedding needs a loop of your own, with distributed.checkpoint."
+                )
+            self._wrapper = model
             self.module, self._group = self._wrapper.module, self._wrapper.process_group
-            self.rank, self.size = self._api.get_rank(self._group), self._api.get_world_size(self._group)
+            self.rank, self.size = distributed.get_rank(self._group), distributed.get_world_size(self._group)
 
     def gathered(self, value: T) -> list[T]:
         """The value of each rank."""
         values = [value] * self.size
         if self.size > 1:
-            self._api.all_gather_object(values, value, group=self._group)
+            distributed.all_gather_object(values, value, group=self._group)
         return values
 
     def any(self, *flags: bool) -> list[bool]:
@@ -40,7 +56,7 @@ class Ranks:
         if self.size == 1:
             return list(flags)
         votes = danlu.tensor(flags, dtype=danlu.int32)
-        self._api.all_reduce(votes, group=self._group)
+        distributed.all_reduce(votes, group=self._group)
         return [count > 0 for count in votes.tolist()]
 
     def on_first(self, action: Callable[[], T]) -> T:
@@ -53,21 +69,21 @@ class Ranks:
                 outcome[0] = action()
             except Exception as error:
                 outcome[1] = error
-        self._api.broadcast_object_list(outcome, group=self._group, group_src=0)
+        distributed.broadcast_object_list(outcome, group=self._group, group_src=0)
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]  # type: ignore[no-any-return]
 
     def share_buffers(self) -> None:
         """Give all ranks the running statistics of the first, as the wrapper's next forward pass would."""
-        if self.size > 1 and self._wrapper.broadcast_buffers:
-            for buffer in self.module.buffers():
-                self._api.broadcast(buffer, group=self._group, group_src=0)
+        if self.size > 1:
+            self._wrapper._spread_buffers(0)
 
     def averaging(self, enabled: bool) -> AbstractContextManager[Any]:
         """A block whose backward pass averages the gradients over the ranks, or keeps them for a later one."""
         return nullcontext() if enabled or self._wrapper is None else self._wrapper.no_sync()
 
 
-def _is_distributed(model: nn.Module, module: Any) -> bool:
-    return isinstance(model, module.DistributedDataParallel)
+def _is_distributed(model: nn.Module) -> bool:
+    loaded = sys.modules.get("danlu.nn.parallel.distributed")
+    return loaded is not None and isinstance(model, loaded.DistributedDataParallel)

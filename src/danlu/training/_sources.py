@@ -109,6 +109,8 @@ def _is_array(value: object) -> bool:
 
 
 def _is_arrays(data: object) -> bool:
+    if isinstance(data, list) and data and all(map(_is_array, data)):  # [x, y], which could not be samples
+        return len({np.shape(array)[:1] for array in data}) == 1 < len({np.shape(array) for array in data})
     return _is_array(data) or isinstance(data, (tuple, Mapping))
 
 
@@ -123,7 +125,8 @@ class _Rows(loading.Dataset[Any]):
         def whole(value: object) -> bool:
             return not isinstance(value, (tuple, dict))
 
-        arrays = dict(arrays) if isinstance(arrays, Mapping) else arrays
+        if isinstance(arrays, (list, Mapping)):
+            arrays = tuple(arrays) if isinstance(arrays, list) else dict(arrays)
         self.arrays = tree_map(lambda x: x.detach() if isinstance(x, Tensor) else np.asarray(x), arrays, is_leaf=whole)
         shapes = [tuple(array.shape) for array in tree_leaves(self.arrays)]
         if len({shape[:1] for shape in shapes}) != 1 or not shapes[0]:
@@ -149,6 +152,10 @@ def _loader(
     if not isinstance(dataset, loading.IterableDataset):
         if not len(dataset):
             raise ValueError(f"{name} has no samples.")
+        if len(set(lengths := ranks.gathered(len(dataset)))) > 1:
+            raise ValueError(
+                f"{name} has {lengths} samples on the ranks. Give each all of them, or a loader of its own."
+            )
         if training and ranks.size > 1:
             sampler = loading.DistributedSampler(dataset, ranks.size, ranks.rank)
         elif training:

@@ -47,9 +47,14 @@ class Stepper:
 
     def update(self, batches: list[Batch]) -> None:
         if self._searches:
-            self.optimizer.step(lambda: danlu.tensor(mean_loss(batches, self.gradients(batches)), dtype=danlu.float64))
+            self.optimizer.step(lambda: self._loss_again(batches))
         else:
             self._descend()
+
+    def _loss_again(self, batches: list[Batch]) -> Tensor:
+        """The same number on all ranks, or their searches would part."""
+        losses = self.ranks.gathered(mean_loss(batches, self.gradients(batches)))
+        return danlu.tensor(sum(losses) / len(losses), dtype=danlu.float64)
 
     def _forward_and_backward(self, batch: Batch, share: float | None) -> tuple[Any, Tensor]:
         with danlu.enable_grad():

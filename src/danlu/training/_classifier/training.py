@@ -70,6 +70,7 @@ def train(root: Path, out: Path, given: dict[str, Any], overwrite: bool, note: C
         run=RunFolder(out, {"classifier": details}),
         resume=not overwrite,
         overwrite=overwrite,
+        distributed=False,
     )
     write_report(out, folder, settings, history, validation, danlu.predict(model, held_out).softmax(1))
     return history["val_accuracy"][-1]
