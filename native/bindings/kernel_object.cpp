@@ -1,20 +1,17 @@
 // `Kernel`: turns Python objects into a kernel's arguments, runs it, and turns its exceptions into Python's.
+#include "bindings/kernel_object.h"
+
 #include <cmath>
 #include <exception>
 #include <new>
 #include <stdexcept>
 #include <vector>
 
-#include "bindings/objects.h"
-
 namespace danlu::python {
 
 PyTypeObject* kernel_type = nullptr;
 
 namespace {
-
-// Taking the GIL back from a busy thread can cost milliseconds, so only work of tens of microseconds lets it go.
-constexpr int64_t kCostThatReleasesGil = 1 << 18;
 
 struct KernelObject {
   PyObject ob_base;
@@ -54,27 +51,8 @@ class Frame {
 
  private:
   bool convert(PyObject* object, Argument& argument) {
-    if (object == Py_None) return true;
     if (is_tensor(object)) return hold(locate_tensor(object, &argument.pointer));
-    if (PyLong_Check(object)) {
-      int overflow;
-      argument.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
-      argument.real = static_cast<double>(argument.integer);
-      if (overflow) PyErr_Format(PyExc_OverflowError, "the integer %R does not fit in int64. Pass a float.", object);
-      return !overflow;
-    }
-    if (PyFloat_Check(object)) {
-      argument.real = PyFloat_AS_DOUBLE(object);
-      argument.integer = saturated(argument.real);
-      return true;
-    }
-    if (Py_IS_TYPE(object, memory_type)) {
-      argument.pointer = reinterpret_cast<MemoryObject*>(object)->address;
-      return true;
-    }
-    PyErr_Format(PyExc_TypeError, "a kernel takes tensors, Memory, real numbers and None, but argument %zu is a %s.",
-                 count_ - 1, Py_TYPE(object)->tp_name);
-    return false;
+    return read_argument(object, count_ - 1, argument);
   }
 
   bool hold(PyObject* memory) {
@@ -132,6 +110,31 @@ PyType_Spec definition = {
     slots};
 
 }  // namespace
+
+const Kernel* kernel_of(PyObject* object) { return reinterpret_cast<KernelObject*>(object)->kernel; }
+
+bool read_argument(PyObject* object, size_t position, Argument& argument) {
+  if (object == Py_None) return true;
+  if (Py_IS_TYPE(object, memory_type)) {
+    argument.pointer = reinterpret_cast<MemoryObject*>(object)->address;
+    return true;
+  }
+  if (PyLong_Check(object)) {
+    int overflow;
+    argument.integer = PyLong_AsLongLongAndOverflow(object, &overflow);
+    argument.real = static_cast<double>(argument.integer);
+    if (overflow) PyErr_Format(PyExc_OverflowError, "the integer %R does not fit in int64. Pass a float.", object);
+    return !overflow;
+  }
+  if (PyFloat_Check(object)) {
+    argument.real = PyFloat_AS_DOUBLE(object);
+    argument.integer = saturated(argument.real);
+    return true;
+  }
+  PyErr_Format(PyExc_TypeError, "a kernel takes tensors, Memory, real numbers and None, but argument %zu is a %s.",
+               position, Py_TYPE(object)->tp_name);
+  return false;
+}
 
 PyObject* new_kernel(KernelPtr kernel) {
   KernelObject* self = PyObject_New(KernelObject, kernel_type);

@@ -243,7 +243,12 @@ bool is_tensor(PyObject* object) { return tensors.type && PyObject_TypeCheck(obj
 PyObject* locate_tensor(PyObject* tensor, void** address) {
   PyObject* storage = tensors.storage.read(tensor);
   if (!storage) return nullptr;
-  PyObject* memory = PyObject_TypeCheck(storage, storages.type) ? storages.memory.of(storage) : nullptr;
+  const bool known = PyObject_TypeCheck(storage, storages.type);
+  PyObject* memory = known ? storages.memory.of(storage) : nullptr;
+  if (known && !memory) {  // Asking for it runs the recording that has taken it. The storage keeps what it answers.
+    if (!(memory = PyObject_GetAttrString(storage, storages.memory.name))) return nullptr;
+    Py_DECREF(memory);
+  }
   if (!memory || !Py_IS_TYPE(memory, memory_type)) {
     return PyErr_Format(PyExc_RuntimeError, "a CPU kernel was given a tensor that has no memory on the CPU.");
   }

@@ -19,6 +19,7 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/executor.h"
 #include "runtime/processors.h"
 
 namespace danlu {
@@ -29,6 +30,10 @@ using namespace std::chrono_literals;
 // Long enough to bridge the Python between two kernels. After the first stretch, spinning gives way to other threads.
 constexpr auto kSpinAlone = 20us;
 constexpr auto kSpinInAll = 400us;
+// Within a program, another kernel is sure to come.
+constexpr auto kSpinInProgram = 20000us;
+
+std::atomic<int> programs_running = 0;
 
 // The floating-point control register holds the rounding and denormal modes. Workers adopt the caller's.
 #if defined(__x86_64__)
@@ -54,7 +59,8 @@ class Waiter {
   void wait(Condition ready) {
     if (ready()) return;
     const auto start = std::chrono::steady_clock::now();
-    for (auto waited = start - start; waited < kSpinInAll; waited = std::chrono::steady_clock::now() - start) {
+    const auto patience = [] { return programs_running > 0 ? kSpinInProgram : kSpinInAll; };
+    for (auto waited = start - start; waited < patience(); waited = std::chrono::steady_clock::now() - start) {
       for (int i = 0; i < 32; ++i) {
         if (ready()) return;
         relax();
@@ -192,7 +198,10 @@ class Pool {
 
 // Never destroyed, since its workers run until the process ends. A forked child has none of them, and starts afresh.
 Pool* the_pool = new Pool;
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { the_pool = new Pool; });
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] {
+  the_pool = new Pool;
+  programs_running = 0;
+});
 
 std::atomic<int> chosen_count = 0;
 
@@ -208,6 +217,9 @@ int part_count(int64_t most) {
 }
 
 }  // namespace
+
+BusyPool::BusyPool() { ++programs_running; }
+BusyPool::~BusyPool() { --programs_running; }
 
 int thread_count() {
   if (chosen_count == 0) chosen_count = default_thread_count();

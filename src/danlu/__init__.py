@@ -40,6 +40,9 @@ _ELSEWHERE = {
         "is_autocast_cpu_enabled get_autocast_cpu_dtype get_autocast_gpu_dtype is_autocast_cache_enabled "
         "clear_autocast_cache",
         "func": "vmap",
+        "_graph.compiled": "compile",
+        "_graph.hybrid": "hybridize",
+        "_graph.memory_use": "memory_stats reset_peak_memory_stats",
         "training": "fit evaluate predict summary",
         "_graph.autobatch": "autobatch",
         "accelerator": "get_device_module",

@@ -7,11 +7,6 @@ from danlu._hints import ignore, unchanged
 from danlu._ops.conversion import parse_to
 
 
-def compile(model: object = None, **options: object) -> object:
-    """Return the model, or a decorator that does: it then runs eagerly, with the same results."""
-    return unchanged if model is None else model
-
-
 def no(*arguments: object) -> bool:
     """The thing asked about does not exist in danlu."""
     return False
@@ -26,7 +21,6 @@ def parse_module_to(*args: Any, **kwargs: Any) -> tuple[object, ...]:
 _FOREIGN_DEVICE = {"is_available": no, "device_count": int, "manual_seed": ignore, "manual_seed_all": ignore}
 
 HINTS: dict[str, dict[str, object]] = {
-    "": {"compile": compile},
     "_C": {"_log_api_usage_once": ignore, "_get_tracing_state": ignore, "_is_tracing": no},
     "_C._nn": {"_parse_to": parse_module_to},
     "_dynamo": {

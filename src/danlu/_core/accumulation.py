@@ -13,6 +13,7 @@ from danlu._core.primitives import Add, Copy
 from danlu._core.private_layout import publish
 from danlu._core.spec import Spec, contiguous
 from danlu._core.tensor import Tensor, allocate, wrap
+from danlu._core.watching import watcher, watchers
 from danlu._core.writes import bind_into
 
 
@@ -34,6 +35,8 @@ def accumulate(node: AccumulateGrad, grads: Gradients) -> None:
     leaf = node._leaf()
     if leaf is None or grads[0] is None or leaf._edge is None:
         return
+    if watchers and (own := watcher()) is not None:
+        own.touch_grad(leaf, reads=True)
     with node._lock:
         if leaf._grad is None:
             leaf._grad = _taken(grads, leaf)
@@ -51,7 +54,7 @@ def _taken(grads: Gradients, leaf: Tensor) -> Tensor:
     spec = g._spec
     if spec is leaf._spec and type(g) is Tensor and g._edge is None and spec.is_dense:
         storage = g._storage
-        if not storage.foreign and storage.memory.nbytes == spec.nbytes:
+        if not storage.foreign and storage.nbytes == spec.nbytes:
             g = wrap(storage, spec, 0, storage)
             del storage
             if _holders(g) == _ALONE:

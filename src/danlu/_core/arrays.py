@@ -12,6 +12,7 @@ from danlu._core.dtypes import from_numpy_dtype
 from danlu._core.spec import Spec, contiguous
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor, allocate, wrap
+from danlu._core.watching import obstruct, watchers
 
 Array = Any  # of NumPy, or of a library with its interface
 ArrayModule = Any
@@ -24,6 +25,8 @@ def window(x: Tensor) -> Array:
     if spec.device is not CPU:
         where = f"on '{spec.device}'" if spec.device._shown is spec.device else "that is batched by vmap"
         raise RuntimeError(f"the values of a tensor {where} cannot be read, nor can Python branch on them.")
+    if watchers:
+        obstruct("reads a value, or brings in data from the host")
     if not spec.numel:
         return np.empty(spec.shape, spec.dtype._numpy)
     return np.ndarray(spec.shape, spec.dtype._numpy, x._storage.memory, x._offset, spec.byte_strides)
@@ -31,6 +34,7 @@ def window(x: Tensor) -> Array:
 
 def share(array: Array, *, foreign: bool) -> Tensor:
     """A tensor on the memory of `array`, which is `foreign` if anyone else can still reach it."""
+    obstruct("brings in data from the host")
     dtype = from_numpy_dtype(array.dtype)
     if array.flags.c_contiguous:
         spec = contiguous(array.shape, dtype)

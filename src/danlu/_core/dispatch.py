@@ -26,7 +26,7 @@ def bind(primitive: type[Primitive], inputs: Inputs, params: Params = ()) -> Ten
         if (plain := plain_inputs(inputs)) is not inputs:
             return bind(primitive, plain, params)
         plan = plans.keep(key, make_plan(primitive, inputs, params))
-    result: Tensor = plan.run(inputs)
+    result: Tensor = plan.run(inputs) if mode.recorder is None else mode.recorder.run(plan, inputs)
     if mode.grad and plan.differentiable and (sources := edges(inputs)) is not None:
         plan.recipes[presence(sources)].record(mode, inputs, sources, result)
     return result
@@ -47,4 +47,6 @@ def intercept(mode: Mode, primitive: type[Primitive], inputs: Inputs, params: Pa
 
 def empty(spec: Spec) -> Tensor:
     """An uninitialised tensor of a dense spec."""
+    if (recorder := local.mode.recorder) is not None:
+        return recorder.empty(spec)
     return BACKENDS[spec.device._backend].empty(spec)

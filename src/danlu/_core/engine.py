@@ -47,6 +47,8 @@ class Pass:
             mode.deferred(None)
         nodes = schedule(roots)
         wanted = self._select(nodes)
+        if mode.watcher is not None:
+            mode.watcher.differentiate(nodes)
         before = mode.grad, mode.interceptors, mode.overrides
         outer = running.passes
         try:  # first, so that Ctrl-C cannot leave the thread in this pass's mode

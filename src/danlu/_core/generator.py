@@ -6,6 +6,7 @@ import operator
 import os
 import struct
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import numpy as np
 from danlu._core import arrays, dtypes
 from danlu._core.devices import CPU, DeviceLike, as_device
 from danlu._core.tensor import Tensor
+from danlu._core.watching import obstruct
 from danlu._native import sampling
 
 _WORDS = 624  # in the Mersenne Twister's state
@@ -31,6 +33,7 @@ class Generator:
     """A stream of random numbers: PyTorch's Mersenne Twister, and beside it a counter for dropout's Philox stream."""
 
     device = CPU
+    _pending: Callable[[], None] | None = None  # runs the recording whose draws come before any other use
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         if as_device(device) is not CPU:
@@ -45,6 +48,7 @@ class Generator:
             raise RuntimeError(f"manual_seed: the seed must be an integer, not {seed!r}.") from None
         if not -(2**63) <= seed < 2**64:
             raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits.")
+        self._catch_up()
         with _lock:
             self._seed, self._counter = seed % 2**64, 0
             self._stream = sampling.Stream(seed % 2**32)
@@ -66,6 +70,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The whole state as a uint8 tensor, which PyTorch's CPU generator also takes."""
+        self._catch_up()
         with _lock:
             words, position, spare = self._stream.words, self._stream.position, self._stream.spare_normal
             packed = _STATE.pack(
@@ -83,6 +88,7 @@ class Generator:
         seed, left, seeded, _, *words, counter, spare, has_spare = _STATE.unpack(arrays.window(new_state).tobytes())
         if not seeded or not 1 <= left <= _WORDS + 1 or not any(words) or max(words) >= 2**32:
             raise RuntimeError("set_state: these bytes are not the state of a generator.")
+        self._catch_up()
         with _lock:
             stream = self.manual_seed(seed)._stream
             stream.words, stream.position = words, _WORDS + 1 - left
@@ -98,6 +104,17 @@ class Generator:
 
     def __setstate__(self, state: tuple[int, None, Tensor]) -> None:
         self.set_state(state[2])
+
+    def _draws(self) -> sampling.Stream:
+        """The twister, for a draw that comes after all that have been recorded."""
+        if self._pending is not None:
+            self._pending()
+        return self._stream
+
+    def _catch_up(self) -> None:
+        obstruct("reads or sets the state of a generator")
+        if self._pending is not None:
+            self._pending()
 
 
 Generator.__module__ = "danlu"

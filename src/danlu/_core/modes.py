@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
     from danlu._core.devices import device
     from danlu._core.nodes import Node, Packer
+    from danlu._core.plans import Plan
+    from danlu._core.spec import Spec
     from danlu._core.tensor import Tensor
+    from danlu._core.watching import Watcher
 
 # (primitive, inputs, params, into) -> result. While one runs, it and those above it are off, so it can bind again.
 Interceptor = Callable[[Any, tuple[Any, ...], tuple[Any, ...], Any], "Tensor"]
+
+
+class Recorder(Protocol):
+    """The stage below autograd. It runs plans later, in place of `plan.run`."""
+
+    def run(self, plan: Plan, inputs: tuple[Any, ...], into: Tensor | None = None) -> Any: ...
+
+    def empty(self, spec: Spec) -> Tensor: ...
+
+    def convert(self, whole: Tensor) -> bool:
+        """Defer the conversion of a private storage to its reported order. False if the caller must do it now."""
 
 
 class Mode:
@@ -26,6 +40,8 @@ class Mode:
         "observers",
         "overrides",
         "packers",
+        "recorder",
+        "watcher",
     )
 
     def __init__(self) -> None:
@@ -39,6 +55,8 @@ class Mode:
         self.devices: tuple[device, ...] = ()  # the last one is the factories' default
         self.overrides = True  # whether the `__torch_function__` of subclasses is honoured
         self.function_modes: tuple[Any, ...] = ()
+        self.recorder: Recorder | None = None
+        self.watcher: Watcher | None = None
 
 
 class _Local(threading.local):

@@ -27,10 +27,12 @@ Params = tuple[Any, ...]
 class Plan:
     """How to run one signature, and how to differentiate it."""
 
-    __slots__ = ("bare", "call", "differentiable", "recipes", "run")
+    __slots__ = ("bare", "call", "differentiable", "form", "issued", "recipes", "run")
 
-    def __init__(self, call: Call, run: Runner) -> None:
+    def __init__(self, call: Call, run: Runner, issued: Call | None = None) -> None:
         self.call, self.bare = call, run
+        self.issued = issued  # the call as its back end got it; None for views and sparse calls
+        self.form: Any = None  # the recorder's notes
         self.run = run if _instrument is None else _instrument(call, run)
         self.recipes = Recipes(call)
         self.differentiable = bool(gradient_methods(type(call.primitive))) and any(
@@ -66,6 +68,10 @@ def instrument(wrapper: Callable[[Call, Runner], Runner] | None) -> None:
     for cache in Cache.every:
         for plan in list(cache.values()):
             plan.run = plan.bare if wrapper is None else wrapper(plan.call, plan.bare)
+
+
+def is_instrumented() -> bool:
+    return _instrument is not None
 
 
 def plain_inputs(inputs: Inputs) -> Inputs:
@@ -138,15 +144,13 @@ def make_plan(primitive: type[Primitive], inputs: Inputs, params: Params, into: 
         return Plan(call, sparse.plan(call))
     if isinstance(call.primitive, View):
         return Plan(call, _view_runner(call, call.primitive, again))
-    if into is None:
-        run = BACKENDS[place._backend].plan(call)
-    else:
-        run = BACKENDS[into.device._backend].plan(replace(call, outputs=(into,), into=True))
+    issued = call if into is None else replace(call, outputs=(into,), into=True)
+    run = BACKENDS[(place if into is None else into.device)._backend].plan(issued)
     if written := call.written:
         run = _counting_writes(run, written)
     if any(spec is not None and spec.reported is not None for spec in (*call.inputs, into)):
         run = pinned(run, (*call.inputs, into), again)
-    return Plan(call, run)
+    return Plan(call, run, issued)
 
 
 def _counting_writes(run: Runner, written: Sequence[int]) -> Runner:

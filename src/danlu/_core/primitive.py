@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from inspect import CO_VARARGS
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
@@ -48,6 +48,7 @@ class Primitive:
 
     kind: ClassVar[Kind] = Kind.OTHER
     writes: ClassVar[tuple[str, ...]] = ()  # inputs that `compute` changes in place; they take no part in autograd
+    only_tracks: ClassVar[bool] = False  # when it writes inputs, its outputs do not depend on them
     updates_first: ClassVar[bool] = False  # `compute` may change its first array and return it: a copy, unless in place
     draws_random: ClassVar[bool] = False  # from its param `generator`, or as a function of its input `key`
     spends_numbers: ClassVar[bool] = False  # a saved number, like a saved tensor, allows one backward pass only
@@ -84,6 +85,10 @@ class Primitive:
         """The positions of the inputs that this call changes."""
         named = [position for name in self.writes for position in self.positions(name, len(inputs))]
         return [position for position in named if inputs[position] is not None]
+
+    def label(self, call: Call) -> str:
+        """What `explain()` calls it."""
+        return self.name
 
     def flops(self, call: Call) -> int:
         """The multiplications and additions of the direct algorithm; zero where memory sets the pace."""
@@ -167,6 +172,7 @@ class Call:
     outputs: tuple[Any, ...]  # specs, as `infer` gave them
     single: bool  # the result is a tensor, not a tuple
     into: bool = False  # the one output exists already, with these actual strides, and may be one of the inputs
+    notes: dict[str, Any] = field(default_factory=dict, init=False, compare=False, repr=False)  # the back end's own
 
     @property
     def operand_dtypes(self) -> Sequence[dtype | None]:

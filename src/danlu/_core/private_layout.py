@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
+from danlu._core.modes import local
 from danlu._core.primitive import BACKENDS
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor, wrap
@@ -65,13 +66,13 @@ def publish(x: Tensor) -> None:
         layout = storage.private
         if layout is None:
             return
-        converted = BACKENDS[layout.spec.device._backend].copy(
-            wrap(storage, layout.spec, 0, storage), layout.spec.public
-        )
-        layout.closing = True
-        while layout.readers:
-            time.sleep(0)
-        storage.memory = converted._storage.memory
+        whole, recorder = wrap(storage, layout.spec, 0, storage), local.mode.recorder
+        if recorder is None or not recorder.convert(whole):
+            converted = BACKENDS[layout.spec.device._backend].copy(whole, layout.spec.public)
+            layout.closing = True
+            while layout.readers:
+                time.sleep(0)
+            storage.memory = converted._storage.memory
         for reference in layout.tensors:
             if (tensor := reference()) is not None and tensor._storage is storage and tensor._spec.reported is not None:
                 tensor._spec, tensor._offset = tensor._spec.reported, layout.public_offset(tensor._offset)

@@ -110,6 +110,7 @@ class Recipe:
         spends = bool(self.saved_inputs or self.saved_outputs or (positions and primitive.spends_numbers))
 
         self.pick_tensors, self.pick_others = _picking(self.saved_inputs), _picking(self.saved_others)
+        self.primitive = primitive
         self.first_source = needs.index(True)
         self.needs, self.outputs, self.single = needs, call.outputs, call.single
         reached = range(len(call.outputs) if "gs" in asked else len(chosen[:1]))

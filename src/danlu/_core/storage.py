@@ -20,9 +20,12 @@ class Clock:
 
 
 class Storage(Clock):
-    """Untyped memory. `writes` counts every write that danlu knows of, whichever clock it was made under."""
+    """Untyped memory. `writes` counts every write that danlu knows of, whichever clock it was made under.
 
-    __slots__ = ("__dict__", "__weakref__", "memory", "private", "writes")
+    The slots that are not set here serve while a recording has yet to run on it: see `_graph/pending.py`.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "claims", "held", "memory", "private", "size", "writer", "writes")
 
     # Rare, so these live on the class until a storage needs its own.
     device: device = CPU
@@ -33,6 +36,10 @@ class Storage(Clock):
         self.memory = memory  # a `_native.Memory` on the CPU; always has `nbytes`
         self.version = self.writes = 0
         self.private: PrivateLayout | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.memory.nbytes  # type: ignore[no-any-return]
 
     @property
     def exposed(self) -> bool:

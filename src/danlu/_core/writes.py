@@ -58,9 +58,16 @@ def bind_into(target: Tensor, primitive: type[Primitive], inputs: Inputs, params
     if mode.grad and (edges(operands) is not None or type(target._origin) is Untracked):
         _write_with_history(mode, plan, inputs, target)
     else:
-        plan.run(inputs, target)
-        count_write(target)
+        _write(mode, plan, inputs, target)
     return target
+
+
+def _write(mode: Mode, plan: Plan, inputs: Inputs, target: Tensor) -> None:
+    if mode.recorder is None:
+        plan.run(inputs, target)
+    else:
+        mode.recorder.run(plan, inputs, target)
+    count_write(target)
 
 
 def _check_fit(result: Spec, target: Spec) -> None:
@@ -99,7 +106,7 @@ def _clashes(x: Tensor, target: Tensor, in_step: bool, refuse: bool) -> bool:
         return False
     if x._storage is target._storage:
         start, written = x._offset, target._offset
-    elif a.device is CPU and b.device is CPU:
+    elif a.device is CPU and b.device is CPU and x._storage.exposed and target._storage.exposed:
         start, written = x._storage.memory.address + x._offset, target._storage.memory.address + target._offset
     else:
         return False
@@ -141,15 +148,13 @@ def _write_with_history(mode: Mode, plan: Plan, inputs: Inputs, target: Tensor) 
     check_writable(target)
     sources = edges(inputs) if plan.differentiable else None
     if sources is None:
-        plan.run(inputs, target)
-        count_write(target)
+        _write(mode, plan, inputs, target)
         return rewrite_history(target, None, keeps_old=False)
     recipe, kept = plan.recipes[presence(sources)], list(inputs)
     for position in recipe.saved_inputs:
         if kept[position]._clock is target._clock:
             kept[position] = clone(kept[position])
-    plan.run(inputs, target)
-    count_write(target)
+    _write(mode, plan, inputs, target)
     result = alias(target)
     recipe.record(mode, tuple(kept), sources, result)
     rewrite_history(target, result._edge, keeps_old=result._edge is not None and any(x is target for x in inputs))

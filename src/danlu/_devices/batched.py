@@ -111,7 +111,7 @@ def logical(batch: Tensor, axes: Sequence[Axis]) -> Tensor:
     if not count:
         return batch
     steps = tuple(step for _, step in sorted(zip(axes, spec.byte_strides, strict=False)))
-    storage = Storage(BatchedMemory(batch._storage, steps, batch._storage.memory.nbytes))
+    storage = Storage(BatchedMemory(batch._storage, steps, batch._storage.nbytes))
     storage.device, storage.foreign = place_of(spec.device, set(axes)), True
     example = Spec(spec.shape[count:], spec.strides[count:], spec.dtype, storage.device)
     return wrap(storage, example, batch._offset, batch._clock)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -81,10 +81,11 @@ class Program:
     buffers: list[Buffer]
     ops: list[Op]
     prologue: list[Op]  # makes the constants
+    renamed: dict[int, int] = field(default_factory=dict)  # where the last values of a recorded buffer now lie
 
-    def add_temporary(self, spec: Spec) -> Window:
-        """A new buffer that holds one tensor of a dense spec."""
-        self.buffers.append(Buffer(Role.TEMPORARY, spec.nbytes))
+    def add_temporary(self, spec: Spec, nbytes: int = 0) -> Window:
+        """A new buffer that holds one tensor. A spec with gaps needs `nbytes`."""
+        self.buffers.append(Buffer(Role.TEMPORARY, nbytes or spec.nbytes))
         return Window(len(self.buffers) - 1, spec)
 
     def is_whole(self, window: Window) -> bool:

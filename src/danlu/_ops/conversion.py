@@ -15,6 +15,7 @@ from danlu._core.modes import local
 from danlu._core.primitives import Cast, Copy
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor
+from danlu._core.watching import obstruct
 from danlu._core.writes import assign
 from danlu._ops.memory import expose
 from danlu._ops.registry import DANLU, METHOD, method, operator, publish
@@ -269,9 +270,11 @@ def data_ptr(self: Tensor) -> int:
     """The address of the first element. Whoever has it may write, so this counts as a write for the caches."""
     if self._spec.device is not CPU or not self._spec.numel:
         return 0
+    obstruct("asks for a tensor's address")
     expose(self)
+    address = int(self._storage.memory.address + self._offset)
     self._storage.writes += 1
-    return int(self._storage.memory.address + self._offset)
+    return address
 
 
 @operator()

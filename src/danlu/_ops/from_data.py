@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from danlu._core import arrays, dispatch, dtypes
+from danlu._core import arrays, dtypes
 from danlu._core.arrays import Array
 from danlu._core.devices import CPU, DeviceLike, as_device
 from danlu._core.dtypes import Category, as_dtype
-from danlu._core.spec import contiguous
-from danlu._core.tensor import Tensor, allocate
+from danlu._core.primitive import BACKENDS
+from danlu._core.spec import Spec, contiguous
+from danlu._core.tensor import Tensor
+from danlu._core.watching import obstruct, watchers
 from danlu._ops.creation import DtypeLike, finished
 from danlu._ops.registry import DANLU, METHOD, operator
 from danlu._ops.selection import number_for
@@ -109,7 +111,7 @@ def tensor(
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
     if type(data) is list and (dtype or dtypes.get_default_dtype()) is dtypes.float32 and {*map(type, data)} == {float}:
         # The commonest list skips NumPy's cast, which takes long to be told not to warn of overflow.
-        result = dispatch.empty(contiguous((len(data),), dtypes.float32, as_device(device)))
+        result = _for_host_data(contiguous((len(data),), dtypes.float32, as_device(device)))
         if result._spec.device is CPU:
             memoryview(result._storage.memory).cast("f")[:] = typed_array("f", data)
         return finished(result, requires_grad)
@@ -117,7 +119,7 @@ def tensor(
         return finished(made, requires_grad)
     array, natural = _read(data)
     spec = contiguous(array.shape, natural if dtype is None else as_dtype(dtype), as_device(device))
-    result = dispatch.empty(spec)
+    result = _for_host_data(spec)
     if spec.device is CPU:
         if array.dtype == spec.dtype._numpy:
             arrays.window(result)[...] = array
@@ -141,9 +143,16 @@ def _of_integers(data: Any, device: DeviceLike) -> Tensor | None:
         values = typed_array("q", data)
     except OverflowError:
         return None
-    result = allocate(contiguous(shape, dtypes.int64, CPU))
+    result = _for_host_data(contiguous(shape, dtypes.int64, CPU))
     memoryview(result._storage.memory).cast("q")[:] = values
     return result
+
+
+def _for_host_data(spec: Spec) -> Tensor:
+    """An uninitialised tensor that no recorder defers, since it is filled at once."""
+    if watchers:
+        obstruct("brings in data from the host")
+    return BACKENDS[spec.device._backend].empty(spec)
 
 
 def _store_converted(result: Tensor, array: Array, checked: bool) -> None:

@@ -11,22 +11,24 @@ from danlu._core.private_layout import publish
 from danlu._core.spec import Spec, contiguous
 from danlu._core.storage import Clock, Storage
 from danlu._core.tensor import Tensor, wrap
+from danlu._core.watching import obstruct
 from danlu._core.writes import assign
 
 
 def bytes_of(storage: Storage) -> Tensor:
     """All of a storage, as a uint8 tensor under a clock of its own."""
-    return wrap(storage, contiguous((storage.memory.nbytes,), dtypes.uint8, storage.device), 0, Clock())
+    return wrap(storage, contiguous((storage.nbytes,), dtypes.uint8, storage.device), 0, Clock())
 
 
 def grow(storage: Storage, nbytes: int) -> None:
     """Give a storage at least `nbytes`, keeping its contents."""
-    if nbytes <= storage.memory.nbytes:
+    if nbytes <= storage.nbytes:
         return
     if storage.exposed:
         raise RuntimeError("a storage that is shared with NumPy, a file or another process cannot grow.")
     old, new = bytes_of(storage), empty(contiguous((nbytes,), dtypes.uint8, storage.device))
     assign(strided_view(new, old._spec, 0), old)
+    obstruct("grows a storage")
     storage.memory = new._storage.memory
     storage.writes += 1
 
@@ -40,10 +42,10 @@ def expose(x: Tensor) -> None:
 
 def check_inside(storage: Storage, spec: Spec, offset: int) -> None:
     low, high = spec.byte_reach
-    if spec.numel and (offset + low < 0 or offset + high > storage.memory.nbytes):
+    if spec.numel and (offset + low < 0 or offset + high > storage.nbytes):
         raise RuntimeError(
             f"the shape {spec.shape} with strides {spec.strides} at offset {offset // spec.dtype.itemsize} "
-            f"reaches outside a storage of {storage.memory.nbytes // spec.dtype.itemsize} elements."
+            f"reaches outside a storage of {storage.nbytes // spec.dtype.itemsize} elements."
         )
 
 

@@ -166,6 +166,7 @@ class BatchNorm(Norm):
 
     node_name = "NativeBatchNormBackward0"
     writes = ("running_mean", "running_var")
+    only_tracks = True
 
     def infer(
         self,

@@ -42,7 +42,7 @@ class Draw(Primitive):
             if dense.numel
             else np.empty(dense.shape, dense.dtype._numpy)
         )
-        return law(generator._stream, out, like, first, second)
+        return law(generator._draws(), out, like, first, second)
 
     def gradient_first(self, first_spec: Spec) -> Tensor:
         return primitives.full(first_spec.like(), 0)

@@ -73,7 +73,7 @@ class UntypedStorage:
         return id(self._storage)
 
     def nbytes(self) -> int:
-        return int(self._storage.memory.nbytes)
+        return int(self._storage.nbytes)
 
     def size(self) -> int:
         return self.nbytes() // self.dtype.itemsize
@@ -223,7 +223,7 @@ def set_(
         if isinstance(source, Tensor):
             publish_layout(source)
             start += source._offset
-        shape = (memory.memory.nbytes // input.itemsize,) if size is None else as_sizes(size)
+        shape = (memory.nbytes // input.itemsize,) if size is None else as_sizes(size)
         strides = as_sizes(stride) if stride else geometry.dense_strides(shape)
         if len(strides) != len(shape):
             raise RuntimeError(f"the shape {shape} and the strides {strides} differ in length.")

@@ -13,6 +13,7 @@ from danlu._core.nodes import AccumulateGrad, Edge, Node, is_leaf_edge
 from danlu._core.private_layout import publish as publish_layout
 from danlu._core.storage import Clock
 from danlu._core.tensor import Tensor, alias
+from danlu._core.watching import watcher, watchers
 from danlu._ops.memory import retarget
 from danlu._ops.registry import DANLU, METHOD, attach, attribute, method, operator
 
@@ -56,6 +57,8 @@ def requires_grad_(self: T, requires_grad: bool = True) -> T:
 
 def _grad(self: Tensor) -> Any:
     """The gradient that backward passes have added up; None before the first."""
+    if watchers and (own := watcher()) is not None:
+        own.touch_grad(self, reads=True)
     return self._grad
 
 
@@ -69,6 +72,8 @@ def _set_grad(self: Tensor, grad: Tensor | None) -> None:
                 f"but is {grad.dtype} of shape {tuple(grad.shape)} on '{grad.device}'."
             )
         publish_layout(grad)
+    if watchers and (own := watcher()) is not None:
+        own.touch_grad(self, reads=False)
     self._grad = grad
 
 

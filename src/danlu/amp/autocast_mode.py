@@ -14,6 +14,7 @@ from danlu._core.modes import local, switched
 from danlu._core.primitive import Primitive
 from danlu._core.primitives import cast
 from danlu._core.tensor import Tensor
+from danlu._core.watching import surroundings
 from danlu._core.writes import bind_into
 from danlu._ops.precision import Precision, without_autocast
 from danlu.amp._policy import NARROWED
@@ -41,6 +42,7 @@ class _State(threading.local):
 
 
 _state = _State()
+surroundings.append(lambda: _state.settings["cpu"])
 
 
 def _is_eligible(x: Any) -> bool:
@@ -50,6 +52,8 @@ def _is_eligible(x: Any) -> bool:
 def _cast(x: Any, dtype: dtypes.dtype) -> Any:
     if not _is_eligible(x) or x._spec.dtype is dtype:
         return x
+    if local.mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
+        return cast(x, dtype)
     if not (_state.caching and _state.outer and x.is_leaf and x.requires_grad) or x._storage.exposed:
         return cast(x, dtype)
     stamp = (x._storage, x._storage.writes, x._spec, dtype, local.mode.grad)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import danlu
 from danlu._core.tensor import Tensor
+from danlu._core.watching import watcher, watchers
 from danlu.optim.optimizer import Optimizer, ParamGroup
 
 State = dict[str, Any]
@@ -101,6 +102,8 @@ class FirstOrder(Checked):
             params.append(parameter)
             grads.append(grad)
             states.append(state)
+        if watchers and (own := watcher()) is not None and type(self)._update is FirstOrder._update:
+            group = own.live_settings(group)  # one primitive takes them as they are
         if params:
             self._update_all(params, grads, states, group)
 

@@ -5,10 +5,14 @@ import functools
 import warnings
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from danlu._core.hooks import RemovableHandle
 from danlu._core.tensor import Tensor
+from danlu._core.watching import watcher, watchers
+
+if TYPE_CHECKING:
+    from danlu._graph.facts import Facts
 
 __all__ = ["Optimizer", "register_optimizer_step_post_hook", "register_optimizer_step_pre_hook"]
 
@@ -51,6 +55,9 @@ def _with_hooks(step: _Hook) -> _Hook:
     def hooked(*args: Any, **kwargs: Any) -> Any:
         self = args[0]
         self._opt_called = True
+        if watchers and (own := watcher()) is not None:
+            own.depend_on(self)
+            own.depend_on_groups(self.param_groups)
         # A wrapper round another optimizer may skip the constructor, and then it has no hooks of its own.
         before, after = (getattr(self, name, None) for name in _STEP_HOOK_TABLES)
         listening = before or after or _global_optimizer_pre_hooks or _global_optimizer_post_hooks
@@ -231,6 +238,17 @@ class Optimizer:
 
     def _parameters(self) -> list[Tensor]:
         return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    def _add_facts(self, facts: "Facts") -> None:
+        """What a replayed step relies on. The settings are not among it: a replay reads them afresh."""
+        owner = type(self).__name__
+        facts.add_object(self)
+        facts.add_contents(self.state, f"the state of {owner}")
+        for group in self.param_groups:
+            facts.add_contents(group["params"], f"the parameters of {owner}")
+        for state in self.state.values():
+            if isinstance(state, dict):
+                facts.add_contents(state, f"the state of {owner}")
 
     def _make_hook_tables(self) -> None:
         self._opt_called = False  # Schedulers warn when they are stepped first.

@@ -31,7 +31,7 @@ class Record(NamedTuple):
 
     @property
     def length(self) -> int:
-        return int(self.storage.memory.nbytes // self.kind.dtype.itemsize)
+        return int(self.storage.nbytes // self.kind.dtype.itemsize)
 
     def contents(self) -> memoryview:
         return memoryview(window(bytes_of(self.storage).cpu()))
@@ -93,7 +93,7 @@ class _TensorWriter:
 
     def _record(self, storage: Storage, dtype: dtypes.dtype | None) -> Record:
         if id(storage) not in self.records:
-            typed = dtype in _KINDS and storage.memory.nbytes % dtype.itemsize == 0
+            typed = dtype in _KINDS and storage.nbytes % dtype.itemsize == 0
             kind = _KINDS[dtype] if dtype and typed else UntypedStorage
             self.records[id(storage)] = Record(str(len(self.records)), storage, kind)
         return self.records[id(storage)]

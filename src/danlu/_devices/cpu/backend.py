@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from danlu import _native
 from danlu._core.primitive import BACKENDS, Call, Primitive, Runner
-from danlu._core.primitives import Copy
+from danlu._core.primitives import Copy, Fill
 from danlu._core.private_layout import PrivateLayout
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor, allocate
 from danlu._devices import array
+from danlu._devices.cpu.packed_weights import Packed, packed_memory
 
 
 @dataclass(frozen=True)
@@ -25,14 +26,21 @@ class Step:
 
     `outputs` are the specs that it writes; by default the call's. `spec.stored_as(strides)` keeps one in a private
     layout. One that differs in another way, such as float32 for bfloat16, is copied into the call's afterwards.
+
+    The other fields are for the few kernels that need more than that.
     """
 
     kernel: _native.Kernel
     inputs: Sequence[Spec | None] | None = None
     outputs: Sequence[Spec] | None = None
+    packed: Packed | None = None  # a faster kernel for when the second input has been packed
+    absent: int = 0  # how many further inputs the kernel takes, which are None
+    stored: tuple[int, Spec] | None = None  # the position of a number that is read from a tensor, and that one's spec
+    updates_copy: bool = False  # the output starts as the first input, and the kernel changes a part of it
+    then: Call | None = None  # the kernel's output is the only input of this call, which gives the result
 
 
-# A rule that needs more than one kernel returns its own runner, made with `runner`. None leaves the call to NumPy.
+# None leaves the call to NumPy. A rule may return a runner of its own, but the graph modes must then call Python.
 Rule = Callable[[Call], Step | Runner | None]
 R = TypeVar("R", bound=Rule)
 RULES: dict[type[Primitive], Rule] = {}
@@ -50,8 +58,7 @@ def rule(*primitives: type[Primitive]) -> Callable[[R], R]:
 
 class Cpu:
     def plan(self, call: Call) -> Runner:
-        choose = RULES.get(type(call.primitive))
-        choice = choose(call) if choose is not None and _suits_kernels(call) else None
+        choice = choice_for(call)
         if choice is None:
             return array.plan(call)
         return runner(call, choice) if isinstance(choice, Step) else choice
@@ -66,6 +73,14 @@ class Cpu:
 BACKENDS["cpu"] = _cpu = Cpu()
 
 
+def choice_for(call: Call) -> Step | Runner | None:
+    """What the call's rule answers. It is asked once."""
+    if "choice" not in call.notes:
+        choose = RULES.get(type(call.primitive))
+        call.notes["choice"] = choose(call) if choose is not None and _suits_kernels(call) else None
+    return call.notes["choice"]  # type: ignore[no-any-return]
+
+
 def _suits_kernels(call: Call) -> bool:
     """Kernels know neither complex Python numbers nor 8-bit floats."""
     specs = [spec for spec in (*call.inputs, *call.outputs) if isinstance(spec, Spec)]
@@ -73,8 +88,14 @@ def _suits_kernels(call: Call) -> bool:
 
 
 @lru_cache(maxsize=1024)
+def writing(source: Spec, target: Spec) -> Call:
+    """The call that writes a tensor or a number over a tensor."""
+    return Call(Fill() if source.is_number else Copy(), (source,), {"like": target}, (target,), single=True, into=True)
+
+
+@lru_cache(maxsize=1024)
 def _writer(source: Spec, target: Spec) -> Runner:
-    return _cpu.plan(Call(Copy(), (source,), {"like": target}, (target,), single=True, into=True))
+    return _cpu.plan(writing(source, target))
 
 
 def copier(source: Spec, like: Spec) -> Callable[[Tensor], Tensor]:
@@ -89,7 +110,7 @@ def copier(source: Spec, like: Spec) -> Callable[[Tensor], Tensor]:
     return copy
 
 
-def _lies_as(a: Spec, b: Spec) -> bool:
+def lies_as(a: Spec, b: Spec) -> bool:
     if a is b:
         return True
     same_strides = a.shape == b.shape and all(
@@ -98,33 +119,88 @@ def _lies_as(a: Spec, b: Spec) -> bool:
     return same_strides and a.dtype is b.dtype
 
 
-def runner(call: Call, step: Step) -> Runner:
-    """The function that runs `step`: the native launcher itself, unless something must be converted."""
-    produced = list(step.outputs or call.outputs)
-    private, converted = [], {}
+class Conversions(NamedTuple):
+    """How a step's operands differ from its call's."""
+
+    copies: dict[int, Spec]  # the inputs that are copied first, by position
+    produced: list[Spec]  # the outputs as the kernel writes them
+    private: list[int]  # those that stay so, in a private layout
+    converted: list[int]  # those that are copied afterwards
+
+
+def conversions(call: Call, step: Step) -> Conversions:
+    produced, private, converted = list(step.outputs or call.outputs), [], []
     for number, (own, due) in enumerate(zip(produced, call.outputs, strict=True)):
-        if _lies_as(own, due):
+        if lies_as(own, due):
             produced[number] = due
         elif own.reported is due and not call.into:
             private.append(number)
         else:
             produced[number] = own.viewed(own.shape, own.strides)
-            converted[number] = _writer(produced[number], due)
+            converted.append(number)
+    copies = {
+        position: spec.viewed(spec.shape, spec.strides)
+        for position, (given, spec) in enumerate(zip(call.inputs, step.inputs or (), strict=False))
+        if spec is not None and given is not None and not given.is_number and not lies_as(given, spec)
+    }
+    if step.stored is not None:
+        copies[step.stored[0]] = step.stored[1]
+    return Conversions(copies, produced, private, converted)
+
+
+def first_part(call: Call, step: Step) -> tuple[Call, Step]:
+    """A step that has `then` or `updates_copy`, without them, and the call that this remainder answers."""
+    outputs = call.outputs if step.then is None else step.then.inputs
+    return replace(call, outputs=outputs, into=True), replace(step, then=None, updates_copy=False)
+
+
+def runner(call: Call, step: Step) -> Runner:
+    """The function that runs `step`: the native launcher itself, unless something must be converted."""
+    if step.then is not None:
+        first, second = runner(*first_part(call, step)), _cpu.plan(step.then)
+        return lambda inputs: second((first(inputs),))
+    if step.updates_copy:
+        return _updating_copy(runner(*first_part(call, step)), call)
+    if step.packed is not None:
+        plain = replace(step, packed=None)
+        return _packing(runner(call, plain), runner(call, replace(plain, kernel=step.packed.kernel)), step.packed)
+    copies, produced, private, converted = conversions(call, step)
     run: Runner = _native.Launch(step.kernel, tuple(produced))
+    if step.absent:
+        run = _padding(run, (None,) * step.absent)
     if not call.single and len(produced) < 2:
         run = _as_tuple(run)
     if private or converted:
-        run = _finishing(run, call, private, converted)
-    wanted = step.inputs or ()
-    copies = {
-        position: copier(given, spec)
-        for position, (given, spec) in enumerate(zip(call.inputs, wanted, strict=False))
-        if spec is not None and given is not None and not given.is_number and not _lies_as(given, spec)
-    }
+        run = _finishing(run, call, private, {n: _writer(produced[n], call.outputs[n]) for n in converted})
     if not copies:
         return run
-    returns = {p: _writer(spec, call.inputs[p]) for p in call.written if p in copies and (spec := wanted[p])}
-    return _preparing(run, copies, returns)
+    returns = {p: _writer(copies[p], call.inputs[p]) for p in call.written if p in copies}
+    return _preparing(run, {p: copier(call.inputs[p], spec) for p, spec in copies.items()}, returns)
+
+
+def _updating_copy(update: Runner, call: Call) -> Runner:
+    output, copy = call.outputs[0], _writer(call.inputs[0], call.outputs[0])
+
+    def run(inputs: tuple[Any, ...], into: Tensor | None = None) -> Any:
+        target = allocate(output) if into is None else into
+        if target is not inputs[0]:
+            copy(inputs[:1], target)
+        return update(inputs, target)
+
+    return run
+
+
+def _packing(plain: Runner, fast: Runner, packed: Packed) -> Runner:
+    def run(inputs: tuple[Any, ...]) -> Any:
+        storage = inputs[1]._storage
+        memory = packed_memory(storage, storage.memory, inputs[1]._offset, packed)
+        return plain(inputs) if memory is None else fast((inputs[0], memory, *inputs[2:]))
+
+    return run
+
+
+def _padding(launch: Runner, absent: tuple[None, ...]) -> Runner:
+    return lambda inputs, *into: launch(inputs + absent, *into)
 
 
 def _as_tuple(launch: Runner) -> Runner:

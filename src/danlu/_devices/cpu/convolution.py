@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from danlu._core import dtypes
 from danlu._core.geometry import Shape
-from danlu._core.primitive import Call, Runner
+from danlu._core.primitive import Call
 from danlu._core.spec import Spec
 from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.channel_layout import kernel_dtype
@@ -118,7 +118,7 @@ def _weight_step(problem: Problem, method: Method) -> Step:
     return Step(kernel, (output, input), (problem.weight.like(dtype=problem.dtype),))
 
 
-def _images_runner(call: Call, problem: Problem, method: Method) -> Runner:
+def _images_step(call: Call, problem: Problem, method: Method) -> Step:
     role, (_, weight, bias) = problem.role, call.inputs
     use: Hashable
     source, target = _source_of(problem, method), _written_as(problem.target, problem, method)
@@ -140,7 +140,7 @@ def _images_runner(call: Call, problem: Problem, method: Method) -> Runner:
 
 
 @rule(*_ROLES)
-def _convolution(call: Call) -> Step | Runner | None:
+def _convolution(call: Call) -> Step | None:
     role, (first, second, *_), (result,) = _ROLES[type(call.primitive)], call.inputs, call.outputs
     dtype, sliding = kernel_dtype(first.dtype), call.params["sliding"]
     if dtype is None or (role is Role.INPUT and max(map(min, sliding.stride, result.shape[2:])) > MOST_PHASES):
@@ -154,4 +154,4 @@ def _convolution(call: Call) -> Step | Runner | None:
     method = choose_method(problem)
     if method is Method.PLANES:
         problem = replace(problem, dtype=dtypes.float32)
-    return _weight_step(problem, method) if role is Role.WEIGHT else _images_runner(call, problem, method)
+    return _weight_step(problem, method) if role is Role.WEIGHT else _images_step(call, problem, method)

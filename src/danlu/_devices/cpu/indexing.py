@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from danlu._core import dtypes
 from danlu._core.geometry import broadcast, expanded_strides, replaced
-from danlu._core.primitive import Call, Runner
+from danlu._core.primitive import Call
 from danlu._core.spec import Spec
-from danlu._core.tensor import Tensor, allocate
-from danlu._devices.cpu.backend import Step, rule, runner
-from danlu._devices.cpu.transfers import Chooser, Port, in_private_order, transfer, with_number_stored, writer
+from danlu._devices.cpu.backend import Step, rule
+from danlu._devices.cpu.transfers import Chooser, Port, in_private_order, transfer
 from danlu._native import Kernel, transfers
 from danlu._native.transfers import IndexRule, Kind
 from danlu._ops.embedding import Embedding
@@ -94,7 +92,7 @@ def _read(call: Call) -> Step | None:
 
 
 @rule(IndexPut, IndexCopy, IndexAdd, Scatter, ScatterAdd)
-def _update(call: Call) -> Runner | None:
+def _update(call: Call) -> Step | None:
     if _has_nothing(call):
         return None
     x, output = call.inputs[0], call.outputs[0]
@@ -104,14 +102,4 @@ def _update(call: Call) -> Runner | None:
     adds = isinstance(call.primitive, (IndexAdd, ScatterAdd)) or call.params.get("accumulate")
     walk, wanted = _walk(call, output)
     kernel = _kernel(Kind.ADD if adds else Kind.WRITE, walk, len(call.inputs), position, values)
-    if kernel is None:
-        return None
-    launch, copy = runner(replace(call, into=True), Step(kernel, wanted)), writer(x, output)
-
-    def run(inputs: tuple[Any, ...], into: Tensor | None = None) -> Any:
-        target = allocate(output) if into is None else into
-        if target is not inputs[0]:
-            copy(inputs[:1], target)
-        return launch(inputs, target)
-
-    return with_number_stored(run, position, given, values) if given.is_number else run
+    return kernel and Step(kernel, wanted, stored=(position, values) if given.is_number else None, updates_copy=True)

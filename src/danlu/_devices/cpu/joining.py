@@ -7,10 +7,10 @@ import itertools
 import numpy as np
 
 from danlu._core.geometry import replaced
-from danlu._core.primitive import Call, Runner
+from danlu._core.primitive import Call
 from danlu._core.spec import Spec
-from danlu._devices.cpu.backend import Step, rule, runner
-from danlu._devices.cpu.transfers import Port, in_private_order, transfer, with_number_stored
+from danlu._devices.cpu.backend import Step, rule
+from danlu._devices.cpu.transfers import Port, in_private_order, transfer
 from danlu._native import Kernel, transfers
 from danlu._ops.joining import Cat, Stack
 from danlu._ops.padding import ConstantPad, RepeatingPad, kept_part, sources
@@ -49,8 +49,8 @@ def _join(call: Call) -> Step | None:
 
 
 @rule(ConstantPad)
-def _pad(call: Call) -> Runner | None:
-    x, value = call.inputs
+def _pad(call: Call) -> Step | None:
+    x = call.inputs[0]
     output = in_private_order(call.outputs[0], [x])
     source, target = kept_part(x.shape, call.params["borders"])
     if any(part.start == part.stop for part in target):
@@ -67,7 +67,7 @@ def _pad(call: Call) -> Runner | None:
     skipped = sum(part.start * stride for part, stride in zip(source, x.strides, strict=True))
     blocks.append(transfer(shape, Port(0, x.strides, skipped), Port(2, output.strides, offset)))
     kernel = _kernel(output, blocks)
-    return kernel and with_number_stored(runner(call, Step(kernel, outputs=[output])), 1, value, x.like(()))
+    return kernel and Step(kernel, outputs=[output], stored=(1, x.like(())))
 
 
 def _runs(size: int, border: tuple[int, int], mode: str) -> list[tuple[int, int, int, int]]:

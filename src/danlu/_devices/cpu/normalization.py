@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from danlu._core import dtypes
-from danlu._core.primitive import Call, Runner
+from danlu._core.primitive import Call
 from danlu._core.spec import Spec
-from danlu._devices.cpu.backend import Step, rule, runner
+from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.channel_layout import ChannelLayout, has_channels_innermost, kernel_dtype
 from danlu._native import Kernel, normalization
 from danlu._ops.norm_primitives import BatchNorm, GroupNorm, LayerNorm, NormGradient, Scheme
@@ -46,12 +47,9 @@ def normalize(call: Call) -> Step | None:
 
 
 @rule(GroupNorm)
-def normalize_groups(call: Call) -> Runner | None:
+def normalize_groups(call: Call) -> Step | None:
     step = normalize(call)
-    if step is None:
-        return None
-    run = runner(call, step)
-    return lambda inputs: run((*inputs, None, None, None))  # batch norm's kernel, without running statistics
+    return step and replace(step, absent=3)  # batch norm's kernel, without running statistics
 
 
 @rule(NormGradient)

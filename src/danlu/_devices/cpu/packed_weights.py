@@ -8,19 +8,27 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from danlu._core.primitive import Call, Runner
+from danlu._core.primitive import Call
 from danlu._core.storage import Storage
-from danlu._core.tensor import Tensor
-from danlu._devices.cpu.backend import Step, runner
 from danlu._native import Kernel, Memory
+
+if TYPE_CHECKING:
+    from danlu._devices.cpu.backend import Step
 
 # When so much is held, further weights stay unpacked. Evicting would not help: a model uses its weights in a cycle.
 LIMIT_BYTES = 256 << 20
 _MOST_WINDOWS = 64  # of one storage, such as the slices of a stacked weight
 _SEEN_ONCE = object()
+
+
+class Packed(NamedTuple):
+    pack: Kernel  # (weight, packed memory)
+    kernel: Kernel  # reads that memory in place of the weight
+    nbytes: int
+    form: Hashable  # equal for the calls that can share one packed weight
 
 
 @dataclass
@@ -43,15 +51,16 @@ def held_bytes() -> int:
     return sum(uses.nbytes for uses in entries if uses is not None)
 
 
-def _packed(weight: Tensor, form: Hashable, pack: Kernel, nbytes: int) -> Memory | None:
-    storage = weight._storage
+def packed_memory(storage: Storage, source: Memory, offset: int, packed: Packed) -> Memory | None:
+    """Count one use of the weight at `offset` in `source`, the memory of `storage`, and give its packed form if any."""
+    pack, _, nbytes, form = packed
     if storage.exposed:
         _uses.pop(storage, None)
         return None
     uses = _uses.get(storage)
     if uses is None or uses.writes != storage.writes:
         uses = _uses[storage] = _Uses(storage.writes)
-    key, windows = (weight._offset, form), uses.windows
+    key, windows = (offset, form), uses.windows
     if key not in windows:
         if len(windows) < _MOST_WINDOWS:
             windows[key] = _SEEN_ONCE
@@ -60,24 +69,16 @@ def _packed(weight: Tensor, form: Hashable, pack: Kernel, nbytes: int) -> Memory
     if memory is _SEEN_ONCE:
         memory = Memory(nbytes) if held_bytes() + nbytes <= LIMIT_BYTES else None
         if memory is not None:
-            pack(weight, memory)
+            pack(Memory.borrow(source, source.address + offset, 0), memory)
             uses.nbytes += nbytes
         windows[key] = memory
     return memory  # type: ignore[no-any-return]
 
 
-def with_packed_weight(call: Call, step: Step, packed: tuple[Kernel, Kernel, int] | None, use: Hashable) -> Runner:
-    """Run `step`, or its `packed` form once the call's second input has been packed. Calls whose weights have one spec
-    and whose `use` is equal share the packed memory."""
-    plain, weight = runner(call, step), call.inputs[1]
-    wanted = step.inputs[1] if step.inputs else None
+def with_packed_weight(call: Call, step: Step, packed: tuple[Kernel, Kernel, int] | None, use: Hashable) -> Step:
+    """`step`, to be run in its `packed` form once the call's second input has been packed. Calls whose weights have one
+    spec and whose `use` is equal share the packed memory."""
+    weight, wanted = call.inputs[1], step.inputs[1] if step.inputs else None
     if packed is None or call.into or weight.reported is not None or wanted not in (None, weight):
-        return plain
-    pack, kernel, nbytes = packed
-    fast, form = runner(call, replace(step, kernel=kernel)), (weight, use)
-
-    def run(inputs: tuple[Any, ...]) -> Any:
-        memory = _packed(inputs[1], form, pack, nbytes)
-        return plain(inputs) if memory is None else fast((inputs[0], memory, *inputs[2:]))
-
-    return run
+        return step
+    return replace(step, packed=Packed(*packed, (weight, use)))

@@ -6,7 +6,7 @@ import math
 from itertools import pairwise
 
 from danlu._core import dtypes, geometry
-from danlu._core.primitive import Call, Runner
+from danlu._core.primitive import Call
 from danlu._core.spec import Spec
 from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.channel_layout import kernel_dtype
@@ -34,7 +34,7 @@ def _stride(spec: Spec, dim: int) -> int:
     return 1 if spec.shape[dim] == 1 else spec.strides[dim]
 
 
-def _rows_times_matrix(call: Call, dtype: dtypes.dtype, summed: int) -> Runner:
+def _rows_times_matrix(call: Call, dtype: dtypes.dtype, summed: int) -> Step:
     """The first input's rows times the second, a matrix whose dimension `summed` is summed over; then any bias."""
     x, matrix, *bias = call.inputs
     (x, row, column), matrix, result = _as_rows(x, dtype), in_dtype(matrix, dtype), call.outputs[0]
@@ -47,13 +47,13 @@ def _rows_times_matrix(call: Call, dtype: dtypes.dtype, summed: int) -> Runner:
 
 
 @rule(Linear)
-def _linear(call: Call) -> Runner | None:
+def _linear(call: Call) -> Step | None:
     dtype = kernel_dtype(call.inputs[0].dtype)
     return None if dtype is None else _rows_times_matrix(call, dtype, summed=1)
 
 
 @rule(Matmul)
-def _matmul(call: Call) -> Step | Runner | None:
+def _matmul(call: Call) -> Step | None:
     if (dtype := kernel_dtype(call.inputs[0].dtype)) is None:
         return None
     if call.inputs[0].shape[-1] == 1 and call.outputs[0].ndim > 1:  # An outer product only streams its output.

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 
 from danlu._core import dtypes
-from danlu._core.primitive import BACKENDS, Call, Runner
-from danlu._devices.cpu.backend import Step, rule, runner
+from danlu._core.primitive import Call
+from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.walks import apply_loop
 from danlu._ops.reductions import Mean, Sum
 from danlu._ops.regression_losses import HuberLoss, MseLoss, SmoothL1Loss
 
 
 @rule(MseLoss, HuberLoss, SmoothL1Loss)
-def _error(call: Call) -> Step | Runner | None:
+def _error(call: Call) -> Step | None:
     loop = "squared_error" if type(call.primitive) is MseLoss else "huber_error"
     x, reduction = call.inputs[0], call.params["reduction"]
     if reduction == "none":
@@ -24,6 +24,5 @@ def _error(call: Call) -> Step | Runner | None:
     if step is None:
         return None
     params = {"dims": tuple(range(x.ndim)), "keepdim": False}
-    reduce = BACKENDS["cpu"].plan(Call(Mean() if reduction == "mean" else Sum(), (terms,), params, call.outputs, True))
-    make_terms = runner(elementwise, step)
-    return lambda inputs: reduce((make_terms(inputs),))
+    reduce = Call(Mean() if reduction == "mean" else Sum(), (terms,), params, call.outputs, single=True)
+    return replace(step, then=reduce)

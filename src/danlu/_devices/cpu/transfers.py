@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from danlu._core import geometry
-from danlu._core.primitive import BACKENDS, Call, Runner
-from danlu._core.primitives import Copy, Fill
 from danlu._core.spec import Spec
-from danlu._core.tensor import Tensor, allocate
 from danlu._native import transfers
 
 _SHORT_ROW = 4  # elements; a shorter innermost loop trades places with a longer one
@@ -65,20 +62,3 @@ def in_private_order(output: Spec, inputs: Sequence[Spec]) -> Spec:
         if spec.reported is not None and spec.ndim == output.ndim and output.is_contiguous:
             return output.stored_as(geometry.dense_strides(output.shape, spec.order))
     return output
-
-
-def writer(source: Spec, target: Spec) -> Runner:
-    """`run((value,), target)` writes a tensor or a number over the target."""
-    primitive = Fill() if source.is_number else Copy()
-    return BACKENDS["cpu"].plan(Call(primitive, (source,), {"like": target}, (target,), single=True, into=True))
-
-
-def with_number_stored(run: Runner, position: int, number: Spec, stored: Spec) -> Runner:
-    """The kernel moves elements, so a number among its inputs first becomes a tensor of the spec `stored`."""
-    write = writer(number, stored)
-
-    def storing(inputs: tuple[Any, ...], *into: Tensor) -> Any:
-        write((inputs[position],), value := allocate(stored))
-        return run((*inputs[:position], value, *inputs[position + 1 :]), *into)
-
-    return storing

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, cast
 
 from danlu._core.tensor import Tensor
+from danlu._core.watching import watcher, watchers
 from danlu.nn.modules import _global_hooks as everywhere
 from danlu.nn.modules._members import KINDS, attach, members, rebuild
 from danlu.nn.parameter import Buffer, Parameter
@@ -106,6 +107,8 @@ class Tree:
         raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'{advice}")
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if watchers and (own := watcher()) is not None:
+            own.assign(self)
         held = self._kind_of_member(name)
         kind = _kind_for(value, held)
         if kind is None:

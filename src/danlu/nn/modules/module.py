@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import danlu
 from danlu._core.hooks import RemovableHandle
 from danlu._core.tensor import Tensor
+from danlu._core.watching import watcher, watchers
 from danlu.nn.modules import _conversion, _state
 from danlu.nn.modules._error_path import add_path
 from danlu.nn.modules._global_hooks import (
@@ -38,6 +39,10 @@ from danlu.nn.modules._tree import Tree
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+    from danlu._graph.compiled import Compiled
+    from danlu._graph.explanation import Explanation
+    from danlu._graph.facts import Facts
 
 __all__ = [
     "Module",
@@ -135,6 +140,7 @@ class Module(Tree):
                 or _global_backward_hooks
                 or _global_backward_pre_hooks
                 or "_compiled_call_impl" in own
+                or watchers
             ):
                 return self._wrapped_call_impl(*args, **kwargs)
             return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
@@ -145,6 +151,8 @@ class Module(Tree):
             raise
 
     def _wrapped_call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        if watchers and (own := watcher()) is not None:
+            own.depend_on(self)
         return (self._compiled_call_impl or self._call_impl)(*args, **kwargs)
 
     def _call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -152,9 +160,34 @@ class Module(Tree):
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """Run later calls through `danlu.compile`, which takes these arguments."""
-        if not hasattr(danlu, "compile"):
-            raise NotImplementedError("Module.compile: graph mode is not implemented. Leave the call out.")
         self._compiled_call_impl = danlu.compile(self._call_impl, *args, **kwargs)
+
+    def hybridize(self, active: bool = True, *, memory_budget: int | None = None) -> Self:
+        """Run later calls through `danlu.hybridize`, or with `active=False` eagerly again."""
+        if active:
+            self._compiled_call_impl = danlu.hybridize(self._call_impl, memory_budget=memory_budget)
+        else:
+            vars(self).pop("_compiled_call_impl", None)
+        return self
+
+    def explain(self) -> Explanation:
+        """Print the kernels of the latest call, after `compile()` or `hybridize()`."""
+        explain = getattr(self._compiled_call_impl, "explain", None)
+        if explain is None:
+            raise RuntimeError(f"explain: this {self._get_name()} runs eagerly. Call its hybridize() or compile().")
+        return explain()  # type: ignore[no-any-return]
+
+    def _run_through(self, make: Callable[[Module], Compiled]) -> Module:
+        from danlu.nn.modules._compiled import CompiledModule
+
+        return CompiledModule(self, make(self))
+
+    def _add_facts(self, facts: Facts) -> None:
+        facts.add_object(self)
+        for kind in KINDS:
+            facts.add_contents(vars(self)[kind], f"a member of {self._get_name()}")
+        for hooks in (_global_forward_hooks, _global_forward_pre_hooks, _global_backward_hooks, _global_backward_pre_hooks):
+            facts.add_contents(hooks, "a global hook")
 
     # Hooks. Each method returns a handle whose `remove()` undoes it.
 

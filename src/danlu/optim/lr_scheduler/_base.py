@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from danlu._core.tensor import Tensor
+from danlu._core.watching import obstruct
 from danlu.optim.optimizer import Optimizer, ParamGroup
 
 Rate = float | Tensor
@@ -116,6 +117,7 @@ class LRScheduler:
         return self.get_lr()
 
     def _apply(self, compute: Callable[[], list[Rate]]) -> None:
+        obstruct("steps a scheduler")
         self._get_lr_called_within_step = True
         try:
             rates = compute()

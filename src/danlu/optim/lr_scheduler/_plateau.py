@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import SupportsFloat
 
 from danlu._core.tensor import Tensor
+from danlu._core.watching import obstruct
 from danlu.optim.lr_scheduler._base import EPOCH_DEPRECATION_WARNING, LRScheduler, set_rate
 from danlu.optim.optimizer import Optimizer
 
@@ -47,6 +48,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Take this epoch's value of the metric."""
+        obstruct("steps a scheduler")
         value = float(metrics.detach() if isinstance(metrics, Tensor) else metrics)
         if epoch is not None:
             warnings.warn(EPOCH_DEPRECATION_WARNING, stacklevel=2)

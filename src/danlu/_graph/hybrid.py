@@ -1,0 +1,201 @@
+"""`hybridize`: once two calls in a row have done the same, later ones replay it without Python."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import ref
+
+import numpy as np
+
+from danlu._core.modes import local
+from danlu._core.private_layout import publish
+from danlu._core.storage import Storage
+from danlu._core.tensor import Tensor
+from danlu._core.watching import watchers
+from danlu._graph import nests
+from danlu._graph.compiled import Compiled, wrapped
+from danlu._graph.facts import Facts, Variables
+from danlu._graph.programs import difference
+from danlu._graph.replay import Replay
+from danlu._graph.signatures import constant, describe, modes
+from danlu._graph.tape import Tape
+from danlu._graph.watcher import CallWatcher, Obstacle, Trace
+
+_MOST_SIGNATURES = 64
+_MOST_REPLAYS = 4  # of one signature: training and evaluation, with and without earlier gradients
+_PATIENCE = 2, 5  # calls in a row that met an obstacle, or that differed from the one before, until the warning
+_REST = 100  # calls for which a function that cannot be replayed is not watched, since that costs time
+
+
+@dataclass
+class _Variant:
+    """What is known about the calls with one signature."""
+
+    replays: list[Replay] = field(default_factory=list)  # the latest first
+    trace: Trace | None = None  # of the last recorded call
+    storages: list[ref[Storage] | None] = field(default_factory=list)  # of its given tensors; None where they vary
+    seen: bool = False
+    obstructed: int = 0
+    differed: int = 0
+    resting: int = 0
+
+
+class Hybridized(Compiled):
+    """A function that is replayed where it can be, and compiled where it cannot."""
+
+    def __init__(self, function: Callable[..., Any], memory_budget: int | None = None) -> None:
+        super().__init__(function, memory_budget)
+        self._variants: dict[Any, _Variant] = {}
+        self._replayed = 0  # calls in a row
+        self._obstacle: str | None = None
+        self._warned = False
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any], structure: Any) -> Any:
+        mode = local.mode
+        if mode.packers or mode.observers or mode.function_modes:  # they want to see each operation
+            return super()._call(args, kwargs, leaves, structure)
+        tensors, others = [], []
+        for leaf in leaves:
+            if isinstance(leaf, Tensor):
+                if leaf._storage.private is not None:
+                    publish(leaf)  # the function might do so, and a replay would not
+                tensors.append(leaf)
+                others.append(None)
+            else:
+                others.append(constant(leaf))
+        variant = self._variant((structure, describe(tensors), tuple(others), modes(mode)))
+        reason = None
+        for replay in variant.replays:
+            given = tensors.copy()
+            refusal = replay.refusal(given)
+            if refusal is None:
+                self._replayed, variant.differed = self._replayed + 1, 0
+                self._programs.latest = [] if replay.executable is None else [replay.executable]
+                return replay.run(given)
+            reason = reason or refusal
+        if reason is not None and self._replayed:
+            self._programs.reasons.append(reason)
+        self._replayed = 0
+        if variant.resting:
+            variant.resting -= 1
+            return super()._call(args, kwargs, leaves, structure)
+        return self._watch(variant, args, kwargs, leaves, tensors)
+
+    def _variant(self, signature: tuple[Any, ...]) -> _Variant:
+        variant = self._variants.pop(signature, None)
+        if variant is None:
+            variant = _Variant()
+            if self._variants:
+                self._programs.reasons.append(_change(next(reversed(self._variants)), signature))
+            for old in list(self._variants)[:-_MOST_SIGNATURES]:
+                self._variants.pop(old, None)
+        self._variants[signature] = variant
+        return variant
+
+    def _watch(
+        self, variant: _Variant, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any], tensors: list[Tensor]
+    ) -> Any:
+        facts, variant.seen = Facts() if variant.seen else None, True
+        variables = facts and Variables(self._function, leaves)
+        watcher = CallWatcher(tensors, facts)
+        if any(isinstance(leaf, np.ndarray) for leaf in leaves):
+            watcher.obstruct("takes a NumPy array, whose values can change unseen")
+        recorder = self._recorder(leaves, watcher)
+        try:
+            watchers.append(watcher)
+            result = recorder.call(self._function, args, kwargs)
+        finally:
+            if watcher in watchers:
+                watchers.remove(watcher)
+        try:
+            if facts and variables:
+                facts.add_variables(variables)
+                for root in variables.roots:
+                    facts.add(root)
+            self._learn(variant, watcher, recorder.tape, result)
+        except Obstacle as obstacle:
+            variant.obstructed += 1
+            if variant.obstructed >= _PATIENCE[0]:
+                self._give_up(variant, obstacle)
+        return result
+
+    def _learn(self, variant: _Variant, watcher: CallWatcher, tape: Tape, result: Any) -> None:
+        earlier, variant.trace = variant.trace, None
+        trace = variant.trace = watcher.trace(tape, _outline(result))
+        storages = [ref(x._storage) for x in watcher.given]
+        if trace != earlier:
+            variant.storages, variant.obstructed = list(storages), 0
+            variant.differed += earlier is not None
+            if earlier is not None and variant.differed >= _PATIENCE[1]:
+                self._give_up(variant, _departure(earlier, trace, tape))
+            return
+        variant.storages = [a if a is not None and a() is b() else None for a, b in zip(variant.storages, storages, strict=True)]
+        pinned = [place for place, storage in enumerate(variant.storages) if storage is not None]
+        variant.replays = [Replay(watcher, tape, trace, result, pinned), *variant.replays][:_MOST_REPLAYS]
+        variant.obstructed = variant.differed = 0
+        self._obstacle = None
+
+    def _give_up(self, variant: _Variant, obstacle: Obstacle) -> None:
+        variant.resting, variant.obstructed, variant.differed = _REST, 0, 0
+        self._obstacle = str(obstacle)
+        if not self._warned:
+            self._warned = True
+            message = f"hybridize: {self._name} stays under compile, with the same results, because {obstacle}"
+            if obstacle.line is None:
+                warnings.warn(message, stacklevel=2)
+            else:
+                warnings.warn_explicit(message, UserWarning, *obstacle.line)
+
+    def _status(self) -> str:
+        if self._replayed:
+            return f"hybridized, and replayed for the last {self._replayed} calls"
+        if self._obstacle is not None:
+            return f"hybridized, but running under compile because {self._obstacle}"
+        return "hybridized, and recorded in the latest call"
+
+
+def _outline(result: Any) -> Any:
+    leaves: list[Any] = []
+    structure = nests.flatten(result, leaves)
+    return structure, [x._spec if isinstance(x, Tensor) else constant(x) for x in leaves]
+
+
+def _change(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
+    """Why a signature is new."""
+    if old[0] != new[0] or len(old[1]) != len(new[1]):
+        return "there are other arguments"
+    for place, (a, b) in enumerate(zip(old[1], new[1], strict=True)):
+        if a[1].shape != b[1].shape:
+            return f"tensor argument {place} has the shape {b[1].shape}, where it had {a[1].shape}"
+        if a != b:
+            return f"tensor argument {place} differs in dtype, strides, requires_grad or the memory that it shares"
+    return "an argument that is no tensor has another value" if old[2] != new[2] else "grad mode or autocast has changed"
+
+
+def _departure(old: Trace, new: Trace, tape: Tape) -> Obstacle:
+    """How a call differs from the one before."""
+    if old.key != new.key:
+        text, position = difference(old.key, new.key) if old.key and new.key else ("one had no operations", None)
+        return Obstacle(f"does something else in each call ({text})", tape.lines.get(position or 0))
+    for position, (form, _, first, *places) in enumerate(tape.log):
+        own = slice(first, first + len(form.numbers))
+        if old.numbers[own] != new.numbers[own]:
+            return Obstacle("uses a Python number that changes from call to call", tape.lines.get(position))
+        if any(old.origins.get(buffer) != new.origins.get(buffer) for buffer in places[::2]):
+            return Obstacle("uses another tensor in each call, which is no argument", tape.lines.get(position))
+    return Obstacle("returns other Python objects, or reaches other gradients, in each call")
+
+
+def hybridize(model: Any = None, *, memory_budget: int | None = None) -> Any:
+    """Like `compile`, but once two calls in a row have recorded the same program, later ones replay it without Python.
+
+    Modules, optimizers, gradients and random numbers stay live; other side effects of Python no longer happen.
+    What cannot be replayed stays under `compile`, with one warning.
+    """
+    if model is None:
+        return functools.partial(hybridize, memory_budget=memory_budget)
+    return wrapped(Hybridized, "hybridize", model, memory_budget)

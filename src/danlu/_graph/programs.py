@@ -1,0 +1,67 @@
+"""The programs of one function, by what was recorded."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import Any
+
+from danlu._graph.executable import Executable
+from danlu._graph.tape import Key, program_of
+
+# The cache is bounded by the operations that it holds. A short program counts as more than it has.
+_MOST_OPERATIONS, _LEAST_WEIGHT = 30_000, 400
+_MOST_PARTS = 16  # of one call that `explain` shows
+
+
+class Programs:
+    def __init__(self, budget: int | None) -> None:
+        self.budget = budget
+        self.latest: list[Executable] = []  # those that ran in the latest call
+        self.reasons: deque[str] = deque(maxlen=8)  # why the latest recordings were needed
+        self.built = 0
+        self._known: dict[Key, Executable] = {}  # from the least recently used
+        self._before: Key | None = None
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def find(self, key: Key) -> Executable:
+        executable = self._known.pop(key, None)
+        if executable is None:
+            executable = Executable(program_of(key), self.budget)
+            self.built += 1
+            if self._before is not None and not self.latest:
+                self.reasons.append(difference(self._before, key)[0])
+            self._make_room()
+        self._known[key] = executable
+        if not self.latest:
+            self._before = key
+        if len(self.latest) < _MOST_PARTS:
+            self.latest.append(executable)
+        return executable
+
+    def _make_room(self) -> None:
+        held = 0
+        for key in reversed(list(self._known)):
+            if held > _MOST_OPERATIONS:
+                self._known.pop(key, None)
+            held += max(len(key[0]), _LEAST_WEIGHT)
+
+
+def difference(old: Key, new: Key) -> tuple[str, int | None]:
+    """How a recording departs from another, and at which operation."""
+    for position, (a, b) in enumerate(zip(old[0], new[0], strict=False)):
+        if a != b:
+            before, now = _named(a[0].call), _named(b[0].call)
+            if before == now:
+                return f"operation {position}, {now}, has other operands, strides or settings", position
+            return f"operation {position} is {now}, where it was {before}", position
+    if len(old[0]) != len(new[0]):
+        return f"there are {len(new[0])} operations, where there were {len(old[0])}", min(len(old[0]), len(new[0]))
+    return "other results are kept after the call, or other tensors are being trained", None
+
+
+def _named(call: Any) -> str:
+    tensors = [spec for spec in call.inputs if spec is not None and not spec.is_number]
+    shown = [f"{str(spec.dtype).removeprefix('torch.')}{list(spec.shape)}" for spec in tensors[:4]]
+    return f"{call.primitive.name}({', '.join(shown + ['...'] * (len(tensors) > 4))})"

@@ -1,0 +1,92 @@
+"""What `compile` and `hybridize` make of a module."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from danlu.nn.modules.module import Module
+
+if TYPE_CHECKING:
+    from danlu._graph.compiled import Compiled
+    from danlu._graph.explanation import Explanation
+
+
+def _forwarded(name: str) -> Any:
+    return property(lambda self: getattr(self._orig_mod, name))
+
+
+class CompiledModule(Module):
+    """A second face of a module, whose calls run as graphs. The two share every attribute, so they have the same
+    parameters under the same names, and what is done to one is done to the other."""
+
+    __slots__ = ("_graph", "_orig_mod")
+
+    _graph: Compiled
+    _orig_mod: Module
+
+    def __init__(self, module: Module, graph: Compiled) -> None:
+        for name, value in (("__dict__", vars(module)), ("_orig_mod", module), ("_graph", graph)):
+            object.__setattr__(self, name, value)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._graph(*args, **kwargs)
+
+    @property
+    def forward(self) -> Any:  # type: ignore[override]
+        return self._graph
+
+    def explain(self) -> Explanation:
+        return self._graph.explain()
+
+    def _run_through(self, make: Callable[[Module], Compiled]) -> Module:
+        return self._orig_mod._run_through(make)
+
+    def train(self, mode: bool = True) -> Any:
+        self._orig_mod.train(mode)
+        return self
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self._orig_mod._apply(*args, **kwargs)
+        return self
+
+    # The module's class may have its own forms of these.
+    state_dict, load_state_dict = _forwarded("state_dict"), _forwarded("load_state_dict")
+    _save_to_state_dict, _load_from_state_dict = _forwarded("_save_to_state_dict"), _forwarded("_load_from_state_dict")
+    _version, _get_name, extra_repr = _forwarded("_version"), _forwarded("_get_name"), _forwarded("extra_repr")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in CompiledModule.__slots__:
+            raise AttributeError(name)
+        return getattr(self._orig_mod, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "forward":  # a library wraps the call; the module's own forward stays within it
+            raise AttributeError("the forward of a compiled module cannot be replaced. Replace it before compiling.")
+        setattr(self._orig_mod, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._orig_mod, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._orig_mod[key]  # type: ignore[index]
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)  # type: ignore[arg-type]
+
+    def __iter__(self) -> Any:
+        return iter(self._orig_mod)  # type: ignore[call-overload]
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
+
+    def __repr__(self) -> str:
+        return repr(self._orig_mod)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CompiledModule:
+        return CompiledModule(copy.deepcopy(self._orig_mod, memo), copy.deepcopy(self._graph, memo))
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A file holds the plain module, which any version and PyTorch can open."""
+        return copy.copy, (self._orig_mod,)
