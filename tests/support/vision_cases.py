@@ -94,12 +94,19 @@ def cases(torch, vision):
         "order and choice": T.RandomOrder([T.CenterCrop(5), T.Pad(1), T.RandomChoice([T.Pad(2), T.Pad(3)], [1, 2])]),
     }
     large = picture.resize((36, 24), Image.Resampling.BICUBIC)
+    corners = torch.tensor([[1.5, 1, 6, 5], [4, 0, 9, 3]])
     policies = {policy.value: T.AutoAugment(policy) for policy in T.AutoAugmentPolicy}
     for name, augment in {**policies, "rand": T.RandAugment(), "trivial": T.TrivialAugmentWide()}.items():
         table[f"augment {name}"] = lambda augment=augment: torch.stack(
             [F.pil_to_tensor(augment(large))[:, ::5, ::5] for _ in range(30)]
         )
     table |= {
+        "fake data": lambda: vision.datasets.FakeData(5, (3, 4, 5), random_offset=2)[3][0],
+        "drawn boxes": lambda: vision.utils.draw_bounding_boxes(levels, corners, colors=["red", (0, 9, 99)], fill=True),
+        "drawn masks": lambda: vision.utils.draw_segmentation_masks(levels, levels[:2] > 99, 0.6, ["red", "#0000ff"]),
+        "drawn points": lambda: vision.utils.draw_keypoints(
+            levels / 255, corners.view(2, 2, 2), colors="red", radius=1
+        ),
         "augmix": lambda: T.AugMix()(picture),
         "equalize": lambda: F.posterize(F.equalize(F.pil_to_tensor(large)), 5)[:, ::3],
         "erasing": lambda: T.Compose([T.RandomErasing(0.9, value="random"), T.RandomErasing(value=(1, 2, 3))] * 2)(

@@ -9,6 +9,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import scipy.io
 from PIL import Image
 from support.local_server import serving
 
@@ -228,3 +229,29 @@ def test_a_zip_file_is_unpacked_among_the_files_that_are_there(tmp_path):
         archive.writestr("images/new", "unpacked")
     extract_archive(tmp_path / "data.zip", remove_finished=True)
     assert sorted(path.read_text() for path in tmp_path.rglob("*") if path.is_file()) == ["kept", "unpacked"]
+
+
+def test_a_failed_download_says_which_file_to_put_where(tmp_path, server):
+    server.files.clear()
+    with pytest.raises(OSError, match=f"save it as {tmp_path / datasets.CIFAR10.filename}"):
+        datasets.CIFAR10(tmp_path, download=True)
+
+
+def test_imagenet_unpacks_its_archives_and_names_those_that_are_missing(tmp_path):
+    Image.new("L", (2, 2)).save(picture := io.BytesIO(), "JPEG")
+    fields = [(name, object) for name in ("ILSVRC2012_ID", "WNID", "words", "num_children")]
+    synsets = np.array([(1, "n02", "cat, puss", 0), (2, "n01", "dog", 0), (3, "n00", "beast", 2)], fields)
+    scipy.io.savemat(meta := io.BytesIO(), {"synsets": synsets})
+    data = {"meta.mat": meta.getvalue(), "ILSVRC2012_validation_ground_truth.txt": b"1\n2\n1\n"}
+    archives = {
+        "ILSVRC2012_devkit_t12.tar.gz": {f"ILSVRC2012_devkit_t12/data/{name}": part for name, part in data.items()},
+        "ILSVRC2012_img_val.tar": {f"{number}.JPEG": picture.getvalue() for number in range(3)},
+    }
+    for name, files in archives.items():
+        with pytest.raises(RuntimeError, match=f"Get {name} and put it in {tmp_path}"):
+            datasets.ImageNet(tmp_path, "val")
+        write(tmp_path, {name: tar_of(files)})
+    images = datasets.ImageNet(tmp_path, "val")
+    assert (images.classes, images.wnids, images.targets) == ([("dog",), ("cat", "puss")], ["n01", "n02"], [0, 1, 1])
+    write(tmp_path, {"ILSVRC2012_img_train.tar": tar_of({"n02.tar": tar_of({"a.JPEG": picture.getvalue()})})})
+    assert [(image.size, label) for image, label in datasets.ImageNet(tmp_path)] == [((2, 2), 0)]

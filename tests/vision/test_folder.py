@@ -34,3 +34,19 @@ def test_a_cut_image_is_named(root):
     (root / "dog" / "a.PNG").write_bytes((root / "dog" / "a.PNG").read_bytes()[:43])
     with pytest.raises(OSError, match=r"a\.PNG is cut short"):
         ImageFolder(root)[0]
+
+
+def test_a_link_back_into_the_folder_repeats_nothing(root):
+    (root / "dog" / "puppy" / "up").symlink_to(root / "dog")
+    (root / "dog" / "top").symlink_to(root)
+    assert len(ImageFolder(root)) == 4
+
+
+def test_samples_are_packed_but_behave_as_a_list(root):
+    images = ImageFolder(root)
+    expected = [(str(root / name), 0) for name in ("dog/a.PNG", "dog/b.png")]
+    assert images.samples[:2] == expected and images.samples[-4] == expected[0] and images.imgs == list(images.samples)
+    assert not any(isinstance(held, list) for held in vars(images.samples).values())
+    del images.samples[2:]
+    images.samples.sort(reverse=True)
+    assert (len(images), images.imgs, images[0][0].getpixel((0, 0))) == (2, expected[::-1], (3, 3, 3))

@@ -30,5 +30,5 @@ NAMES = {
     "utils._pytree": "treespec_dumps treespec_loads",
     "utils.checkpoint": "get_device_states set_device_states",
     "utils.data": "IterDataPipe MapDataPipe",
-    "vision.datasets": "INaturalist ImageNet KMNIST Places365 QMNIST",
+    "vision.datasets": "INaturalist KMNIST Places365 QMNIST",
 }

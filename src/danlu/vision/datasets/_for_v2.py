@@ -1,0 +1,122 @@
+"""Data sets whose targets are the boxes and masks that the `v2` transforms move."""
+
+import copy
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+import danlu
+from danlu.vision import tv_tensors
+from danlu.vision.datasets._text import number
+from danlu.vision.datasets.coco import CocoCaptions, CocoDetection
+from danlu.vision.datasets.vision import VisionDataset
+from danlu.vision.datasets.voc import _CORNERS, VOCDetection, VOCSegmentation
+from danlu.vision.transforms.functional import get_dimensions
+
+Fields = dict[str, Callable[[], Any]]
+
+_VOC_CLASSES = [
+    "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog",
+    "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
+]  # fmt: skip
+_COCO_KEYS = {"image_id", "boxes", "masks", "labels", "segmentation", "area", "iscrowd", "bbox", "category_id"}
+
+
+class _Wrapped(VisionDataset):
+    """Has the attributes of the set that it wraps, and passes for one of its class."""
+
+    def __init__(self, dataset: VisionDataset, keys: Collection[str] | None) -> None:
+        self._dataset, self._keys = copy.copy(dataset), keys
+        self.transform, self.target_transform = dataset.transform, dataset.target_transform
+        self.transforms = dataset.transforms
+        self._dataset.transform = self._dataset.target_transform = self._dataset.transforms = None
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._dataset)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return object.__new__, (_Wrapped,), vars(self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._dataset, name)
+
+    def __len__(self) -> int:
+        return len(self._dataset)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        dataset, (image, target) = self._dataset, self._dataset[index]
+        if isinstance(dataset, VOCSegmentation):
+            target = tv_tensors.Mask(target)[0].as_subclass(tv_tensors.Mask)
+        elif self._keys is not None:
+            _, height, width = get_dimensions(image)
+            read: Any = _voc_fields if isinstance(dataset, VOCDetection) else _coco_fields
+            fields = read(dataset, index, target, (height, width))
+            target = {key: make() for key, make in fields.items() if "all" in self._keys or key in self._keys}
+        return self._transformed(image, target)
+
+
+def _boxes(corners: list[Any], canvas: tuple[int, int], dtype: danlu.dtype | None) -> tv_tensors.BoundingBoxes:
+    return tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=canvas, dtype=dtype)
+
+
+def _voc_fields(dataset: Any, index: int, target: Any, canvas: tuple[int, int]) -> Fields:
+    things = [thing for thing in target["annotation"]["object"] if "bndbox" in thing]
+    classes = getattr(dataset, "classes", _VOC_CLASSES)
+
+    def label(name: str) -> int:
+        if name not in classes:
+            raise ValueError(
+                f"{dataset.annotations[index]} has the class {name!r}, which is not among {classes}. "
+                "Set the data set's `classes` to your own names, without the background, before wrapping it."
+            )
+        return 1 + list(classes).index(name)
+
+    corners = [[number(thing["bndbox"][corner]) for corner in _CORNERS] for thing in things]
+    return {
+        "annotation": lambda: target["annotation"],
+        "boxes": lambda: _boxes(corners, canvas, None if corners else danlu.int64),
+        "labels": lambda: danlu.tensor([label(thing["name"]) for thing in things], dtype=danlu.int64),
+    }
+
+
+def _coco_fields(dataset: CocoDetection, index: int, target: Any, canvas: tuple[int, int]) -> Fields:
+    def column(key: str) -> list[Any]:
+        return [annotation.get(key) for annotation in target]
+
+    def masks() -> tv_tensors.Mask:
+        layers = [dataset.coco._mask(annotation, *canvas) for annotation in target]
+        return tv_tensors.Mask(np.stack(layers) if layers else np.zeros((0, *canvas), np.uint8))
+
+    raw = {*(key for annotation in target for key in annotation), *_COCO_KEYS} - {"boxes", "masks", "labels"}
+    fields: dict[str, Any] = {key: lambda key=key: column(key) for key in sorted(raw)}
+    return fields | {
+        "image_id": lambda: dataset.ids[index],
+        "boxes": lambda: _boxes([[x, y, x + w, y + h] for x, y, w, h in column("bbox")], canvas, danlu.float32),
+        "masks": masks,
+        "labels": lambda: danlu.tensor(column("category_id"), dtype=danlu.int64),
+    }
+
+
+def wrap_dataset_for_transforms_v2(dataset: Any, target_keys: Collection[str] | None = None) -> Any:
+    """The data set with `tv_tensors` for targets, before its own transforms. A detection set gives a dict of
+    `target_keys`: by default "boxes" (XYXY) and "labels", with COCO's "image_id"; "masks"; or "all"."""
+    if not isinstance(dataset, VisionDataset):
+        raise TypeError(
+            f"wrap_dataset_for_transforms_v2: expected one of vision.datasets, not {type(dataset).__name__}."
+        )
+    if isinstance(dataset, VOCDetection):
+        known, usual = {"annotation", "boxes", "labels"}, {"boxes", "labels"}
+    elif isinstance(dataset, CocoDetection) and not isinstance(dataset, CocoCaptions):
+        known, usual = _COCO_KEYS, {"image_id", "boxes", "labels"}
+    elif target_keys is not None:
+        raise ValueError(f"wrap_dataset_for_transforms_v2: {type(dataset).__name__} has no target_keys.")
+    else:
+        return _Wrapped(dataset, None) if isinstance(dataset, VOCSegmentation) else dataset
+    keys = {target_keys} if isinstance(target_keys, str) else set(usual if target_keys is None else target_keys)
+    if unknown := keys - known - {"all"}:
+        raise ValueError(f"wrap_dataset_for_transforms_v2: {sorted(unknown)} are not among the keys {sorted(known)}.")
+    return _Wrapped(dataset, keys)
