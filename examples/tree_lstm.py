@@ -105,7 +105,7 @@ def root_accuracy(model: TreeLSTM, trees: list[Tree]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--batch-size", type=int, default=32)
     parser.add_argument("--width", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)

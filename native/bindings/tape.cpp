@@ -3,6 +3,7 @@
 
 #include <frameobject.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <string>
@@ -17,15 +18,25 @@ namespace {
 
 using Identity = std::array<uintptr_t, 5>;
 
+uintptr_t word(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+uintptr_t word(uintptr_t number) { return number; }
+
+size_t hash_of(const auto& items) {
+  uint64_t hash = 0;
+  for (auto item : items) hash = (std::rotl(hash, 23) ^ word(item)) * 0x9E3779B97F4A7C15;
+  return hash >> 32;
+}
+
 struct IdentityHash {
-  size_t operator()(const Identity& words) const {
-    uint64_t hash = 0;
-    for (uintptr_t word : words) hash = (std::rotl(hash, 23) ^ word) * 0x9E3779B97F4A7C15;
-    return hash >> 16;
-  }
+  size_t operator()(const Identity& words) const { return hash_of(words); }
 };
 
-uintptr_t word(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
+// Where a class with `__slots__` keeps one of them.
+Py_ssize_t offset_of(nb::handle type, const char* name) {
+  const nb::object descriptor = type.attr(name);
+  if (!Py_IS_TYPE(descriptor.ptr(), &PyMemberDescr_Type)) throw nb::type_error("expected a class with slots.");
+  return reinterpret_cast<PyMemberDescrObject*>(descriptor.ptr())->d_member->offset;
+}
 
 nb::object interned(const char* name) { return checked(PyUnicode_InternFromString(name)); }
 
@@ -45,23 +56,21 @@ class Tape {
       // Python code may run until the call is appended, and with it another thread that takes the tape.
       const nb::object started = recording;
       if (young_.size() >= 64) forget_the_dropped();
-      const bool grad = attribute(mode_, grad_name_).is(Py_True);
-      std::vector<int> operands;
-      std::vector<PyObject*> key{primitive.ptr(), params.ptr(), grad ? Py_True : Py_False};
-      operands.reserve(inputs.size());
-      key.reserve(3 + 2 * inputs.size());
+      const bool grad = slot(mode_, grad_) == Py_True;
+      operands_.clear();
+      key_.assign({primitive.ptr(), params.ptr(), grad ? Py_True : Py_False});
       for (PyObject* x : python::items_of(inputs.ptr())) {
         const bool is_tensor = python::is_tensor(x);
         const int value = is_tensor ? value_of_tensor(x) : value_of_number(x);
         if (value < 0 || !recording.is(started)) break;
-        operands.push_back(value);
-        key.push_back(is_tensor ? slot(x, slots.spec) : reinterpret_cast<PyObject*>(Py_TYPE(x)));
-        if (grad && tape_.values[value].requires_grad) key.push_back(Py_True);
+        operands_.push_back(value);
+        key_.push_back(is_tensor ? slot(x, slots.spec) : reinterpret_cast<PyObject*>(Py_TYPE(x)));
+        if (grad && tape_.values[value].requires_grad) key_.push_back(Py_True);
       }
       if (!recording.is(started)) continue;
-      if (operands.size() < inputs.size()) break;
+      if (operands_.size() < inputs.size()) break;
       Call call{};
-      call.keeps_signature = signature_of(key, primitive, inputs, params, operands);
+      call.keeps_signature = signature_of(inputs);
       if (call.keeps_signature.is_none()) break;
       call.signature = nb::inst_ptr<Signature>(call.keeps_signature);
       if (call.signature->traced) note_line(call);
@@ -69,10 +78,10 @@ class Tape {
       if (!recording.is(started)) continue;
       // Nothing is gained by deferring a view of a constant: equal ones are recognised by their memory.
       if (call.signature->view) {
-        const Value& base = tape_.values[operands[0]];
+        const Value& base = tape_.values[operands_[0]];
         if (base.call < 0 && !(grad && base.requires_grad)) break;
       }
-      return append(std::move(call), operands, outputs);
+      return append(std::move(call), outputs);
     }
     return otherwise_(recording, primitive, inputs, params, into);
   }
@@ -103,10 +112,7 @@ class Tape {
   }
 
   bool is_alone() const {
-    for (const nb::object& name : other_stages_) {
-      if (PyObject_IsTrue(attribute(mode_, name).ptr())) return false;
-    }
-    return true;
+    return std::ranges::all_of(other_stages_, [&](Py_ssize_t offset) { return PyObject_Not(slot(mode_, offset)); });
   }
 
   // Most pending tensors die young. Freeing them soon keeps the cache warm and the garbage collector asleep.
@@ -170,15 +176,24 @@ class Tape {
     return remember(identity, std::move(value));
   }
 
-  nb::object signature_of(const std::vector<PyObject*>& parts, nb::handle primitive, nb::handle inputs,
-                          nb::handle params, const std::vector<int>& operands) {
+  // A call without params is recognised by the addresses in its key, before any tuple is made and hashed.
+  nb::object signature_of(nb::handle inputs) {
+    const Py_ssize_t count = PyDict_GET_SIZE(signatures_.ptr());
+    if (count < std::exchange(signature_count_, count)) recent_ = {};  // Python has withdrawn some.
+    Recent& recent = recent_[hash_of(key_) % recent_.size()];
+    if (recent.key.is_valid() && std::ranges::equal(key_, python::items_of(recent.key.ptr()))) return recent.signature;
+    const nb::object key = checked(PyTuple_New(key_.size()));
+    for (size_t i = 0; i < key_.size(); ++i) PyTuple_SET_ITEM(key.ptr(), i, Py_NewRef(key_[i]));
     std::string needs;
-    for (int value : operands) needs.push_back(tape_.values[value].requires_grad);
-    const nb::object key = checked(PyTuple_New(parts.size()));
-    for (size_t i = 0; i < parts.size(); ++i) PyTuple_SET_ITEM(key.ptr(), i, Py_NewRef(parts[i]));
-    if (PyObject* known = PyDict_GetItemWithError(signatures_.ptr(), key.ptr())) return nb::borrow(known);
+    for (int value : operands_) needs.push_back(tape_.values[value].requires_grad);
+    nb::object signature = nb::borrow(PyDict_GetItemWithError(signatures_.ptr(), key.ptr()));
     if (PyErr_Occurred()) throw nb::python_error();
-    return describe_(key, primitive, inputs, params, nb::bytes(needs.data(), needs.size()));
+    if (!signature.is_valid()) {
+      signature = describe_(key, key[0], inputs, key[1], nb::bytes(needs.data(), needs.size()));
+      signature_count_ = PyDict_GET_SIZE(signatures_.ptr());
+    }
+    if (PyObject_Not(key_[1])) recent = {key, signature};
+    return signature;
   }
 
   // The innermost line outside danlu.
@@ -205,9 +220,9 @@ class Tape {
     return outputs;
   }
 
-  nb::object append(Call call, const std::vector<int>& operands, const nb::tuple& outputs) {
+  nb::object append(Call call, const nb::tuple& outputs) {
     const Signature& signature = *call.signature;
-    call.first_input = tape_.operands.size(), call.inputs = operands.size();
+    call.first_input = tape_.operands.size(), call.inputs = operands_.size();
     call.first_output = tape_.values.size(), call.outputs = outputs.size();
     const char* differentiable = signature.differentiable.c_str();
     for (PyObject* output : python::items_of(outputs.ptr())) {
@@ -219,33 +234,38 @@ class Tape {
       value.call = tape_.calls.size();
       value.requires_grad = *differentiable++;
     }
-    for (int number : operands) {
+    for (int number : operands_) {
       Value& value = tape_.values[number];
       if (value.call >= 0 || value.number || std::exchange(value.read, true)) continue;
       read_.insert(slot(value.source, slots.storage));
     }
-    tape_.operands.insert(tape_.operands.end(), operands.begin(), operands.end());
+    tape_.operands.insert(tape_.operands.end(), operands_.begin(), operands_.end());
     tape_.calls.push_back(std::move(call));
     return nb::borrow(signature.single ? PyTuple_GET_ITEM(outputs.ptr(), 0) : outputs.ptr());
   }
 
+  struct Recent {
+    nb::object key, signature;
+  };
+
   Calls tape_;
+  std::vector<int> operands_;  // These two describe the call that is being recorded.
+  std::vector<PyObject*> key_;
+  std::array<Recent, 128> recent_;
+  Py_ssize_t signature_count_ = 0;
   std::vector<int> young_;
   std::unordered_map<Identity, int, IdentityHash> known_;
   std::unordered_set<PyObject*> read_;
   const nb::object mode_, signatures_, describe_, otherwise_, alias_, package_;
-  const nb::object grad_name_ = interned("grad"), storage_name_ = interned("_storage"),
+  const nb::object storage_name_ = interned("_storage"),
                    history_name_ = interned("_history"), foreign_name_ = interned("foreign"),
                    exports_name_ = interned("exports");
-  const nb::object other_stages_[3] = {interned("interceptors"), interned("packers"), interned("observers")};
+  const Py_ssize_t grad_ = offset_of(mode_.type(), "grad");
+  const Py_ssize_t other_stages_[3] = {offset_of(mode_.type(), "interceptors"), offset_of(mode_.type(), "packers"), offset_of(mode_.type(), "observers")};
 };
 
 void register_classes(nb::type_object plain, nb::type_object pending) {
-  const auto offset = [&](const char* name) {
-    const nb::object descriptor = plain.attr(name);
-    if (!Py_IS_TYPE(descriptor.ptr(), &PyMemberDescr_Type)) throw nb::type_error("the tensor's class lacks a slot.");
-    return reinterpret_cast<PyMemberDescrObject*>(descriptor.ptr())->d_member->offset;
-  };
+  const auto offset = [&](const char* name) { return offset_of(plain, name); };
   const auto kept = [](nb::handle type) { return reinterpret_cast<PyTypeObject*>(Py_NewRef(type.ptr())); };
   slots = {kept(plain),      kept(pending),   offset("_storage"), offset("_spec"), offset("_offset"),
            offset("_clock"), offset("_edge"), offset("_origin"),  offset("_grad")};

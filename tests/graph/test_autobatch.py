@@ -345,3 +345,16 @@ def test_backward_frees_the_batches():
     before = danlu._native.memory_stats()["current"]
     total = total + step() + step()
     assert danlu._native.memory_stats()["current"] <= before
+
+
+def test_a_new_default_dtype_applies_from_the_next_call():
+    def scenario(block):
+        try:
+            with block():
+                before = [danlu.arange(n).sin() for n in (3, 3, 4)]
+                danlu.set_default_dtype(danlu.float64)
+                return [*before, danlu.arange(3).sin()]
+        finally:
+            danlu.set_default_dtype(danlu.float32)
+
+    assert_as_eager(scenario)

@@ -75,7 +75,7 @@ def with_contiguous_rows(batch: Tensor) -> tuple[Tensor, int]:
 
 def can_touch_memory(spec: Spec) -> bool:
     mode = local.mode
-    return spec.device is CPU and not mode.grad and getattr(mode, "recorder", None) is None
+    return spec.device is CPU and not mode.grad and mode.recorder is None
 
 
 def picks_of(pairs: Iterable[tuple[int, int]]) -> bytes:

@@ -13,6 +13,7 @@ from danlu._core.dispatch import bind
 from danlu._core.modes import local, switched
 from danlu._core.nodes import Edge, Node
 from danlu._core.primitive import Kind
+from danlu._core.primitives import cast
 from danlu._core.private_layout import publish
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor, alias
@@ -47,6 +48,11 @@ def _operand(column: Any, example: Spec, start: Operands | None) -> Tensor:
     return x if start is None else start.gathered(x, sources, picks, whole)
 
 
+def _as_promised(y: Tensor, shape: tuple[int, ...], spec: Spec) -> Tensor:
+    """A rule may answer in any shape, and the default dtype may have changed since the call was recorded."""
+    return cast(y if y._spec.shape == shape else y.reshape(shape), spec.dtype)
+
+
 def _run_together(agenda: Agenda, details: Details, size: int, tracked: bool, held: bool) -> bool:
     """False if the calls must run apart after all."""
     if (operands := agenda.operands()) is None:
@@ -64,7 +70,7 @@ def _run_together(agenda: Agenda, details: Details, size: int, tracked: bool, he
         if (answer := rule(Batch(call, operands, mapped, size))) is None:
             return None
         pairs = zip((answer,) if call.single else answer, call.outputs, strict=True)
-        return [y if y._spec.shape == (shape := (size, *spec.shape)) else y.reshape(shape) for y, spec in pairs]
+        return [_as_promised(y, (size, *spec.shape), spec) for y, spec in pairs]
 
     nodes: list[Node] = []
     try:
@@ -136,12 +142,14 @@ def _run_apart(agenda: Agenda, details: Details, size: int, tracked: bool, held:
                     answer = inputs[0].reshape(call.outputs[0].shape)
                 else:
                     answer = bind(details.primitive, tuple(inputs), details.params)
+            pairs = zip((answer,) if call.single else answer, call.outputs, strict=True)
+            outputs = [cast(y, spec.dtype) for y, spec in pairs]
         except Exception as error:
             _name_line(error, agenda, i)
             raise
         finally:
             mode.grad = False
-        results.append(outputs := (answer,) if call.single else answer)
+        results.append(outputs)
         for number, y in enumerate(outputs):
             agenda.set_result(i, number, y if y._origin is None else _without_base(y))
     if held:
