@@ -358,3 +358,26 @@ def test_a_new_default_dtype_applies_from_the_next_call():
             danlu.set_default_dtype(danlu.float32)
 
     assert_as_eager(scenario)
+
+
+@pytest.mark.filterwarnings("ignore:.*hybridize")
+@pytest.mark.parametrize("mode", ["compile", "hybridize"])
+@pytest.mark.parametrize("inside", [False, True])
+def test_it_combines_with_the_other_graph_modes(mode, inside):
+    def scenario(block):
+        model, found = Trees(), []
+        wrap = getattr(danlu, mode) if block is danlu.autobatch else lambda f: f
+        per_tree = wrap(lambda tree: model([tree]))
+
+        def step(forest):
+            with block():
+                loss = model(forest) if inside else sum(map(per_tree, forest))
+            loss.backward()
+            return loss.detach()
+
+        step = wrap(step) if inside else step
+        for forest in (FOREST, FOREST, FOREST, FOREST[1:]):
+            found += [step(forest), *[p.grad.clone() for p in model.parameters()]]
+        return found
+
+    assert_as_eager(scenario)

@@ -87,3 +87,16 @@ def test_the_operator_table_equals_eager(op):
             compared += 1
     if not compared:
         pytest.skip("eager code cannot differentiate any of its samples")
+
+
+@pytest.mark.parametrize("mode", ["compile", "hybridize"])
+@pytest.mark.parametrize("seed", range(200, 204))
+def test_batches_inside_a_recorded_function_equal_eager(seed, mode):
+    def wrap(function):
+        def with_twin(*inputs):
+            twin = function(*[x.clone() for x in inputs[:-3]], *inputs[-3:])
+            return (function(*inputs), twin)[0]
+
+        return getattr(danlu, mode)(danlu.autobatch(with_twin))
+
+    assert_equals_eager(Program(seed, FEATURES - {"random", "reads", "backward"}), wrap)
