@@ -102,13 +102,3 @@ def test_a_subclass_may_override_call_impl():
             return -super()._call_impl(x)
 
     assert Negated()(1) == -1
-
-
-def test_compile_wraps_the_call_and_raises_where_there_is_no_compiler(monkeypatch):
-    module = nn.Identity()
-    monkeypatch.delattr(danlu, "compile", raising=False)
-    with pytest.raises(NotImplementedError):
-        module.compile()
-    monkeypatch.setattr(danlu, "compile", lambda call, factor: lambda x: factor * call(x), raising=False)
-    module.compile(factor=3)
-    assert module(2) == 6

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 from itertools import chain
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -36,7 +37,9 @@ class Facts:
         if isinstance(value, Tensor):
             if self._is_new(value):
                 self.names[id(value)] = f"a tensor of shape {value._spec.shape}"
-                self.all += [(_ATTRIBUTE, value, n, getattr(value, n)) for n in ("_storage", "_spec", "_offset", "_edge")]
+                self.all += [
+                    (_ATTRIBUTE, value, n, getattr(value, n)) for n in ("_storage", "_spec", "_offset", "_edge")
+                ]
         elif hasattr(type(value), "_add_facts") and self._is_new(value):
             value._add_facts(self)
 
@@ -64,13 +67,19 @@ class Facts:
     def add_item(self, owner: dict[Any, Any], key: Any) -> None:
         self.all.append((_ITEM, owner, key, owner[key]))
 
+    def add_reachable(self, function: Any, arguments: list[Any]) -> Variables:
+        """Before a call: add the tensors, modules and optimizers that the function names."""
+        variables = Variables(function, arguments)
+        for root in variables.roots:
+            self.add(root)
+        return variables
+
     def add_variables(self, variables: Variables) -> None:
-        """Those that the call has left alone. What it changes itself, such as a counter, is a side effect."""
+        """After it: those that the call has left alone. What it changes itself, such as a counter, is a side effect."""
         for fact, name in variables.found:
             if first_false((fact,)) is None:
                 self.all.append(fact)
                 self.names.setdefault(id(fact), name)
-                self.add(fact[3])
 
     def describe(self, fact: Fact) -> str:
         known = self.names.get(id(fact)) or self.names.get(id(fact[1]))
@@ -121,7 +130,8 @@ class Variables:
                 continue
         self._visit_entries(function.__globals__, names, _names_in(function.__code__, as_globals=True))
         for value in reachable:
-            self._visit(value, names)
+            if not isinstance(value, Tensor):  # the signature covers those
+                self._visit(value, names)
 
     def _visit_entries(self, entries: dict[str, Any], names: set[str], keys: set[str] | None = None) -> None:
         for key in sorted((names if keys is None else keys) & entries.keys()):
@@ -135,8 +145,6 @@ class Variables:
 @functools.lru_cache(maxsize=256)
 def _names_in(code: CodeType, as_globals: bool = False) -> set[str]:
     """The attributes, globals and strings that some code mentions; or the globals alone."""
-    import dis
-
     if as_globals:
         names = {step.argval for step in dis.get_instructions(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")}
     else:

@@ -18,7 +18,7 @@ from danlu._core.tensor import Tensor
 from danlu._core.watching import watchers
 from danlu._graph import nests
 from danlu._graph.compiled import Compiled, wrapped
-from danlu._graph.facts import Facts, Variables
+from danlu._graph.facts import Facts
 from danlu._graph.programs import difference
 from danlu._graph.replay import Replay
 from danlu._graph.signatures import constant, describe, modes
@@ -36,8 +36,8 @@ class _Variant:
     """What is known about the calls with one signature."""
 
     replays: list[Replay] = field(default_factory=list)  # the latest first
-    trace: Trace | None = None  # of the last recorded call
-    storages: list[ref[Storage] | None] = field(default_factory=list)  # of its given tensors; None where they vary
+    # The last recorded call for each state of the gradients, and its given tensors' storages: None where they vary.
+    traces: dict[Any, tuple[Trace, list[ref[Storage] | None]]] = field(default_factory=dict)
     seen: bool = False
     obstructed: int = 0
     differed: int = 0
@@ -58,7 +58,7 @@ class Hybridized(Compiled):
         mode = local.mode
         if mode.packers or mode.observers or mode.function_modes:  # they want to see each operation
             return super()._call(args, kwargs, leaves, structure)
-        tensors, others = [], []
+        tensors, others = [], list[Any]()
         for leaf in leaves:
             if isinstance(leaf, Tensor):
                 if leaf._storage.private is not None:
@@ -100,7 +100,7 @@ class Hybridized(Compiled):
         self, variant: _Variant, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any], tensors: list[Tensor]
     ) -> Any:
         facts, variant.seen = Facts() if variant.seen else None, True
-        variables = facts and Variables(self._function, leaves)
+        variables = facts and facts.add_reachable(self._function, leaves)
         watcher = CallWatcher(tensors, facts)
         if any(isinstance(leaf, np.ndarray) for leaf in leaves):
             watcher.obstruct("takes a NumPy array, whose values can change unseen")
@@ -114,8 +114,6 @@ class Hybridized(Compiled):
         try:
             if facts and variables:
                 facts.add_variables(variables)
-                for root in variables.roots:
-                    facts.add(root)
             self._learn(variant, watcher, recorder.tape, result)
         except Obstacle as obstacle:
             variant.obstructed += 1
@@ -124,17 +122,22 @@ class Hybridized(Compiled):
         return result
 
     def _learn(self, variant: _Variant, watcher: CallWatcher, tape: Tape, result: Any) -> None:
-        earlier, variant.trace = variant.trace, None
-        trace = variant.trace = watcher.trace(tape, _outline(result))
-        storages = [ref(x._storage) for x in watcher.given]
+        trace, traces = watcher.trace(tape, _outline(result)), variant.traces
+        latest: Any = next(reversed(traces.values()), (None, []))
+        earlier, storages = traces.pop(trace.grads, latest)
+        for old in list(traces)[:-_MOST_REPLAYS]:
+            traces.pop(old, None)
         if trace != earlier:
-            variant.storages, variant.obstructed = list(storages), 0
+            traces[trace.grads], variant.obstructed = (trace, [ref(x._storage) for x in watcher.given]), 0
             variant.differed += earlier is not None
             if earlier is not None and variant.differed >= _PATIENCE[1]:
                 self._give_up(variant, _departure(earlier, trace, tape))
             return
-        variant.storages = [a if a is not None and a() is b() else None for a, b in zip(variant.storages, storages, strict=True)]
-        pinned = [place for place, storage in enumerate(variant.storages) if storage is not None]
+        storages = [
+            old if old and old() is x._storage else None for old, x in zip(storages, watcher.given, strict=True)
+        ]
+        traces[trace.grads] = trace, storages
+        pinned = [place for place, storage in enumerate(storages) if storage is not None]
         variant.replays = [Replay(watcher, tape, trace, result, pinned), *variant.replays][:_MOST_REPLAYS]
         variant.obstructed = variant.differed = 0
         self._obstacle = None
@@ -173,7 +176,9 @@ def _change(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
             return f"tensor argument {place} has the shape {b[1].shape}, where it had {a[1].shape}"
         if a != b:
             return f"tensor argument {place} differs in dtype, strides, requires_grad or the memory that it shares"
-    return "an argument that is no tensor has another value" if old[2] != new[2] else "grad mode or autocast has changed"
+    return (
+        "an argument that is no tensor has another value" if old[2] != new[2] else "grad mode or autocast has changed"
+    )
 
 
 def _departure(old: Trace, new: Trace, tape: Tape) -> Obstacle:

@@ -17,6 +17,7 @@ Structure = tuple[Any, ...] | None  # (type, keys or None, items, attribute name
 def flatten(value: Any, leaves: list[Any], depth: int = 0) -> Structure:
     """Opens tuples, lists, dicts, dataclasses and namespaces."""
     kind = type(value)
+    own: dict[str, Any]
     if kind is tuple or kind is list:
         keys, items, own = None, value, {}
     elif isinstance(value, Tensor) or not _is_container(value):

@@ -72,7 +72,9 @@ class Failed(Storage):
 
     @property
     def memory(self) -> NoReturn:
-        raise RuntimeError(f"this tensor has no values, because the compiled call that made it was cut short. {self.held}")
+        raise RuntimeError(
+            f"this tensor has no values, because the compiled call that made it was cut short. {self.held}"
+        )
 
 
 def promise(tape: Tape, number: int, nbytes: int) -> Pending:
@@ -110,7 +112,7 @@ def claim(storage: Any, tape: Tape, place: Claim, writes: bool) -> Any:
 def release(storage: Any, tape: Tape, made: Any) -> None:
     """Drop the claim of a tape that has run. If it made the storage, `made` is the memory, or why there is none."""
     with _lock:
-        if type(storage) is not Pending or tape not in storage.claims:
+        if tape not in getattr(storage, "claims", ()):
             return
         if storage.held is None:
             storage.held = made

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from danlu._core.devices import CPU, META
-from danlu._core.dispatch import bind
-from danlu._core.modes import local, switched
+from danlu._core.modes import local
 from danlu._core.plans import Plan, count_write
 from danlu._core.primitive import BACKENDS
-from danlu._core.primitives import Copy
 from danlu._core.spec import Spec
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor
+from danlu._devices.cpu.backend import writing
 from danlu._graph.forms import VIEW, Form, form_of
 from danlu._graph.pending import Pending
 from danlu._graph.tape import Busy, Key, Tape
@@ -65,7 +65,8 @@ class Recorder:
             form.generator._pending()
         results = self._append(form, operands)
         if self.watcher is not None:
-            self.watcher.written += [(operands[p]._clock, operands[p]._storage) for p, writes in form.tensors if writes]
+            targets = [operands[place] for place, writes in form.tensors if writes]
+            self.watcher.written += [(x._clock, x._storage) for x in targets if getattr(x._storage, "held", None)]
         for place in form.written:
             count_write(inputs[place])
         if self.tape.urgent:
@@ -108,7 +109,7 @@ class Recorder:
         if error is not None:
             raise error
         if self.watcher is not None:
-            self.watcher.obstruct("needs the memory of a tensor before the call has ended")
+            self.watcher.obstruct("shares a tensor with another thread")
 
     def empty(self, spec: Spec) -> Tensor:
         if spec.device is CPU:
@@ -122,12 +123,15 @@ class Recorder:
         with tape.lock:
             if tape.closed or type(storage) is not Pending or storage.held is not None or storage.writer is not tape:
                 return False
-            with switched(interceptors=(), grad=False):
-                copy = bind(Copy, (whole,), (whole._spec.public,))._storage
-            if tape.closed or type(copy) is not Pending or copy.private is not None:
-                return False
-            tape.move(storage, copy)
+            copy = tape.empty(whole._spec.public)
+            tape.append(_conversion(whole._spec), (whole, copy))
+            tape.move(storage, copy._storage)
             return True
+
+
+@lru_cache(maxsize=1024)
+def _conversion(private: Spec) -> Form:
+    return Form(writing(private, private.public))
 
 
 def _stop_recording() -> None:

@@ -9,11 +9,9 @@ from typing import Any
 from weakref import ref
 
 from danlu._core.generator import default_generator
-from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor
 from danlu._graph import nests
 from danlu._graph.blueprint import Blueprint, drawn
-from danlu._graph.facts import Facts
 from danlu._graph.signatures import describe
 from danlu._graph.tape import Tape
 from danlu._graph.watcher import CallWatcher, Draws, Obstacle, Setting, Trace
@@ -23,7 +21,7 @@ from danlu._native.executor import first_false
 
 class Replay:
     def __init__(self, watcher: CallWatcher, tape: Tape, trace: Trace, result: Any, pinned: Sequence[int]) -> None:
-        """`pinned` are the given tensors that were on one storage in every recording. The function may reach that storage
+        """`pinned` are the given tensors that were on one storage in every recording. The function may reach it
         in another way too, which only a recording with another tensor can show."""
         assert watcher.facts is not None
         self.executable, self._lines, self._facts = tape.executable, tape.lines, watcher.facts
@@ -36,7 +34,7 @@ class Replay:
             raise Obstacle(f"changes {self._facts.describe(fact)}", watcher.assignments.get(id(fact[1])))
 
     def _bind_buffers(self, watcher: CallWatcher, tape: Tape, trace: Trace) -> None:
-        self._passed = [(buffer, *origin) for buffer, origin in trace.origins.items() if isinstance(origin[0], int)]
+        self._passed = [(buffer, at, shift) for buffer, (at, shift) in trace.origins.items() if isinstance(at, int)]
         self._captured = []
         for buffer, (storage, offset, base) in tape.sources.items():
             if storage not in watcher.holders:
@@ -46,12 +44,8 @@ class Replay:
         if self.executable is not None:
             self._check_reach(watcher)
         places = {id(x._clock): place for place, x in enumerate(watcher.given)}
-        clocks = Counter(places.get(id(clock), clock) for clock, storage in watcher.written if self._outlives(storage, watcher))
-        storages = Counter(watcher.holders.get(s, s) for _, s in watcher.written if self._outlives(s, watcher))
-        self._clocks, self._written = list(clocks.items()), list(storages.items())
-
-    def _outlives(self, storage: Storage, watcher: CallWatcher) -> bool:
-        return storage in self._captured_storages or storage in watcher.holders
+        self._clocks = list(Counter(places.get(id(clock), clock) for clock, _ in watcher.written).items())
+        self._written = list(Counter(watcher.holders.get(storage, storage) for _, storage in watcher.written).items())
 
     def _check_reach(self, watcher: CallWatcher) -> None:
         """The next arguments' storages may end where the arguments do."""
@@ -59,7 +53,9 @@ class Replay:
         limits = {}
         for buffer, holder, shift in self._passed:
             first = watcher.given[holder]
-            sharers = [(x._offset - first._offset - shift, x._spec) for x in watcher.given if x._storage is first._storage]
+            sharers = [
+                (x._offset - first._offset - shift, x._spec) for x in watcher.given if x._storage is first._storage
+            ]
             ends = [start + end for start, spec in sharers for end in spec.byte_reach]
             limits[buffer] = min(ends), max(ends)
         for op in self.executable.program.ops:
@@ -93,8 +89,9 @@ class Replay:
             if not use.reads or grad is not use.before:
                 self._owners.append(owner)
                 grads.append(grad)
-        watcher.written.clear()
-        made = {storage: buffer for buffer, weak in tape.made.items() if (storage := weak()) is not None}
+        made: dict[Any, int] = {
+            storage: buffer for buffer, weak in tape.made.items() if (storage := weak()) is not None
+        }
         self._blueprint = Blueprint(watcher, made, [*grads, *leaves])
         others = [buffer for buffer in made.values() if buffer not in self._blueprint.buffers]
         made.clear()

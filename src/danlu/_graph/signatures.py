@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
@@ -33,7 +33,7 @@ class Identity:
         return id(self.value)
 
 
-def constant(value: Any) -> Hashable:
+def constant(value: Any) -> Any:
     """Tells apart what `==` confuses: 1, 1.0 and True; 0.0 and -0.0."""
     if isinstance(value, (float, complex, np.generic, slice)):
         return type(value), repr(value)

@@ -13,6 +13,7 @@ from danlu._core.private_layout import PrivateLayout
 from danlu._core.spec import Spec
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor, wrap
+from danlu._core.watching import obstruct
 from danlu._graph import pending
 from danlu._graph.forms import Form
 from danlu._graph.lines import Line, current_line
@@ -92,7 +93,7 @@ class Tape:
     def note_line(self) -> None:
         self.lines[len(self.log)] = current_line()
 
-    def move(self, storage: Pending, source: Pending) -> None:
+    def move(self, storage: Pending, source: Any) -> None:
         """Let a storage that this tape makes stand for the buffer of `source`."""
         old, new = storage.claims[self][0], source.claims[self][0]
         self.made[new] = self.made[old]
@@ -134,6 +135,7 @@ class Tape:
             if self.closed:
                 return
             mode = local.mode
+            obstruct("needs the memory of a tensor before the call has ended")
             before = mode.recorder, mode.watcher
             kept = {number: storage for number, weak in self.made.items() if (storage := weak()) is not None}
             try:

@@ -71,7 +71,7 @@ class CallWatcher:
     def __init__(self, arguments: list[Tensor], facts: Facts | None) -> None:
         self.arguments, self.facts = arguments, facts
         self.obstacle: Obstacle | None = None
-        self.written: list[tuple[Clock, Storage]] = []
+        self.written: list[tuple[Clock, Storage]] = []  # one entry for each write to what the call did not make
         self.groups: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}  # by id, each with a copy
         self.assignments: dict[int, Line] = {}  # by the id of a module's attributes
         self.first_order, self.first_counter = next_order(), default_generator._counter
@@ -137,14 +137,18 @@ class CallWatcher:
         if self.obstacle is not None:
             raise self.obstacle
         for x, before in zip(self.arguments, self._metadata, strict=True):
-            if any(a is not b and a != b for a, b in zip((x._storage, x._spec, x._offset, x._edge), before, strict=True)):
+            if any(
+                a is not b and a != b for a, b in zip((x._storage, x._spec, x._offset, x._edge), before, strict=True)
+            ):
                 raise Obstacle("changes the shape or the history of an argument in place")
         self.draws = (default_generator._counter - self.first_counter) % 2**64
         self._sort_grads({weak() for weak in tape.made.values()})
         origins: dict[int, tuple[int | ref[Storage], int]] = {}
         for buffer, (storage, offset, _) in tape.sources.items():
             holder = self.holders.get(storage)
-            origins[buffer] = (ref(storage), offset) if holder is None else (holder, offset - self.given[holder]._offset)
+            origins[buffer] = (
+                (ref(storage), offset) if holder is None else (holder, offset - self.given[holder]._offset)
+            )
         grads = tuple(
             (owner if isinstance(owner, int) else id(owner), use.reads, use.before is not None)
             for owner, use in self.leaves

@@ -10,14 +10,17 @@ _ALWAYS_SMALL = 256 << 10
 
 def fold_constants(program: Program) -> None:
     buffers, writers = program.buffers, Uses(program).writers
-    steady = [buffer.role is Role.WEIGHT and not own for buffer, own in zip(buffers, writers, strict=True)]
-    sources = [0] * len(buffers)  # for a constant, the bytes of the weights behind it
+    steady = [
+        buffer.role in (Role.WEIGHT, Role.CONSTANT) and not own for buffer, own in zip(buffers, writers, strict=True)
+    ]
+    sources = [buffer.nbytes for buffer in buffers]  # for a constant, the bytes of the weights behind it
     kept = []
     for op in program.ops:
         fixed = op.outputs and not (op.pinned or op.changed or op.call.primitive.draws_random)
         if fixed and all(steady[x.buffer] for x in op.reads()):
             behind = sum(
-                sources[x.buffer] if buffers[x.buffer].role is Role.CONSTANT else x.spec.byte_reach[1] for x in op.reads()
+                sources[x.buffer] if buffers[x.buffer].role is Role.CONSTANT else x.spec.byte_reach[1]
+                for x in op.reads()
             )
             if sum(x.spec.nbytes for x in op.outputs) <= max(_ALWAYS_SMALL, 2 * behind) and all(
                 buffers[x.buffer].role is Role.TEMPORARY and len(writers[x.buffer]) == 1 and program.is_whole(x)

@@ -38,7 +38,7 @@ class CompiledModule(Module):
         return self._graph
 
     def explain(self) -> Explanation:
-        return self._graph.explain()
+        return self._graph.explain()  # type: ignore[no-any-return]
 
     def _run_through(self, make: Callable[[Module], Compiled]) -> Module:
         return self._orig_mod._run_through(make)
@@ -70,10 +70,10 @@ class CompiledModule(Module):
         delattr(self._orig_mod, name)
 
     def __getitem__(self, key: Any) -> Any:
-        return self._orig_mod[key]  # type: ignore[index]
+        return self._orig_mod[key]
 
     def __len__(self) -> int:
-        return len(self._orig_mod)  # type: ignore[arg-type]
+        return len(self._orig_mod)
 
     def __iter__(self) -> Any:
         return iter(self._orig_mod)  # type: ignore[call-overload]

@@ -25,7 +25,7 @@ class Transform(Module):
 def between(low: float, high: float) -> float:
     if low > high:
         raise ValueError(f"there is nothing to draw from between {low} and {high}.")
-    default_generator._stream.uniform(drawn := np.empty(1, np.float32), low, high)
+    default_generator._draws().uniform(drawn := np.empty(1, np.float32), low, high)
     return float(drawn[0])
 
 
@@ -36,7 +36,7 @@ def happens(probability: float) -> bool:
 def below(bound: int, low: int = 0) -> int:
     if bound <= low:
         raise ValueError(f"there is no whole number to draw from {low} to below {bound}.")
-    default_generator._stream.integers(drawn := np.empty(1, np.int64), low, bound - low, False)
+    default_generator._draws().integers(drawn := np.empty(1, np.int64), low, bound - low, False)
     return int(drawn[0])
 
 
