@@ -89,7 +89,7 @@ def cases(torch, vision):
         "blur": T.GaussianBlur((3, 5)),
         "gamma": lambda image: F.adjust_gamma(image, 0.7, 0.9),
         "tones": T.Compose([T.RandomInvert(0.9), T.RandomSolarize(0.7, 0.9), T.RandomAutocontrast(0.9)]),
-        "sharpness": T.RandomAdjustSharpness(1.7, 1.0),
+        "sharpness": T.RandomAdjustSharpness(2, 1.0),
         "ten crops": lambda image: T.TenCrop((3, 4))(image)[7],
         "order and choice": T.RandomOrder([T.CenterCrop(5), T.Pad(1), T.RandomChoice([T.Pad(2), T.Pad(3)], [1, 2])]),
     }

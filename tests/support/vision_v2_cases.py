@@ -63,5 +63,6 @@ def cases(torch, vision):
     for kind in (v2.MixUp, v2.CutMix):
         mix = kind(alpha=2.0, num_classes=4)
         table[kind.__name__] = lambda mix=mix: flat(*mix(sample()[0][:, None], torch.tensor([3, 0, 1])))
+    table["boxes on a grown canvas"] = lambda: v2.functional.rotate(sample()[1]["boxes"], 33, expand=True) / 16
     table["jpeg"] = lambda: v2.JPEG((20, 60))(tv.Image(NOISE))
     return {f"v2 {name}": case for name, case in table.items()}

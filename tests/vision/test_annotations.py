@@ -55,6 +55,11 @@ def test_voc_reads_alike_however_it_was_saved(voc, save):
     assert background == {"annotation": {"object": []}}
 
 
+def test_class_names_that_look_alike_are_alike(voc):
+    (voc / "Annotations" / "猫 1.xml").write_bytes(XML.replace("cat", "gru\u0308ne\xa0Zelle").encode())
+    assert VOCDetection(voc)[0][1]["annotation"]["object"][0]["name"] == "grüne Zelle"
+
+
 def test_a_fractional_voc_coordinate_suits_both_int_and_float(voc):
     (voc / "Annotations" / "猫 1.xml").write_bytes(XML.replace(">5<", ">5.75<").encode())
     corner = VOCDetection(voc)[0][1]["annotation"]["object"][0]["bndbox"]["xmax"]

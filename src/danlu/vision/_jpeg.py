@@ -33,7 +33,7 @@ class Jpeg:
             data = b"".join([memoryview(data)[:place], rows.to_bytes(2, "big"), memoryview(data)[place + 2 :]])
         mode, layout = ("L", "L") if self.grey else ("RGBX", "RGB")
         pixels = np.empty((rows, self.width, len(mode)), np.uint8)
-        picture = Image.frombuffer(mode, (self.width, rows), pixels, "raw", mode, 0, 1)  # type: ignore[arg-type]
+        picture = Image.frombuffer(mode, (self.width, rows), pixels, "raw", mode, 0, 1)
         picture.readonly = False  # so that the decoder writes into the array
         with _decoding.naming(self.name):
             picture.frombytes(data, "jpeg", layout, "")

@@ -32,7 +32,7 @@ class _ById(Mapping[Any, Any]):
         return self._items[int(self._order[place])]
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._ids.tolist())
+        yield from self._ids.tolist()
 
     def __len__(self) -> int:
         return len(self._ids)
@@ -82,8 +82,9 @@ class CocoIndex:
                 record[key] = str(record[key])
         places: dict[Any, list[int]] = {}
         for image in images:
-            if places.setdefault(image["id"], own := []) is not own:
+            if image["id"] in places:
                 raise ValueError(f"{path}: two images have the id {image['id']!r}; one is {image['file_name']}.")
+            places[image["id"]] = []
         for place, annotation in enumerate(annotations):
             self._check(annotation, place, places)
             places[annotation["image_id"]].append(place)

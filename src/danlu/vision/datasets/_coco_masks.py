@@ -39,7 +39,7 @@ def _crossings(polygon: Sequence[float], height: int, width: int) -> NDArray[Any
     steps = np.flatnonzero(x[1:] != x[:-1])
     column, phase = np.divmod(np.where(x[steps + 1] < x[steps], x[steps + 1], x[steps + 1] - 1), _FINE)
     row = np.ceil(((np.minimum(y[steps], y[steps + 1]) + 0.5) / _FINE - 0.5).clip(0, height))
-    return np.asarray(column * height + row)[(phase == _FINE // 2) & (column >= 0) & (column < width)]
+    return np.asarray((column * height + row)[(phase == _FINE // 2) & (column >= 0) & (column < width)])
 
 
 def _traced(start: NDArray[Any], end: NDArray[Any]) -> NDArray[Any]:

@@ -157,8 +157,8 @@ class DatasetFolder(VisionDataset):
 
     def _read_batch(self, indices: Sequence[int]) -> list[Any]:
         """For a loader. Random numbers are drawn here, in order, while other threads decode."""
-        steps, threads = self._fast_steps(), min(danlu.get_num_threads(), len(indices))
-        if steps is None or threads < 2 or type(self).__getitem__ is not DatasetFolder.__getitem__:
+        threads, inherited = min(danlu.get_num_threads(), len(indices)), DatasetFolder.__getitem__
+        if threads < 2 or type(self).__getitem__ is not inherited or (steps := self._fast_steps()) is None:
             return [self[index] for index in indices]
         samples, writes = [], []
         with ThreadPoolExecutor(threads) as pool:

@@ -183,8 +183,9 @@ class _Fraction(str):
 
 def _tidy(thing: ElementTree.Element, where: str) -> None:
     """Check an object, and spell its coordinates plainly: "48.0" becomes "48"."""
-    if not (thing.findtext("name") or "").strip():
+    if (name := thing.find("name")) is None or not (name.text or "").strip():
         raise ValueError(f"{where} has no <name>.")
+    name.text = _composed(name.text or "").replace("\xa0", " ")  # or one class would count as two that look alike
     for box in thing.findall("bndbox"):
         for corner in _CORNERS:
             if (element := box.find(corner)) is None:

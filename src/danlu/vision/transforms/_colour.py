@@ -39,7 +39,7 @@ def rgb_to_grayscale(img: Any, num_output_channels: int = 1) -> Any:
 def _checked(name: str, factor: float) -> float:
     if factor < 0:
         raise ValueError(f"adjust_{name}: the factor cannot be negative, but it is {factor}.")
-    return factor
+    return float(factor)  # a whole number would multiply bytes as bytes
 
 
 def _away_from(base: Tensor | float, img: Tensor, factor: float) -> Tensor:

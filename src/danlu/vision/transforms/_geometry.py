@@ -147,7 +147,8 @@ def crop(img: Any, top: int, left: int, height: int, width: int) -> Any:
 
 def center_crop(img: Any, output_size: Size) -> Any:
     """The middle of the image, with zeros round it if it is too small."""
-    return crop(img, *middle(*get_dimensions(img)[1:], output_size))
+    _, rows, columns = get_dimensions(img)
+    return crop(img, *middle(rows, columns, output_size))
 
 
 def middle(rows: int, columns: int, size: Size) -> tuple[int, int, int, int]:

@@ -63,7 +63,7 @@ class _Stock(Transform):
     def _operate(self, img: Any, name: str, level: int, bins: int, sign: int) -> Any:
         """One operation, with the strength `level` out of `bins`."""
         if name in _PLAIN:
-            return _PLAIN[name](img)  # type: ignore[operator]
+            return _PLAIN[name](img)
         if name == "Posterize":
             most, least = self._bits
             return F.posterize(img, most - round(level / ((bins - 1) / (most - least))))
@@ -180,7 +180,7 @@ class AugMix(_Stock):
 
     def _shares(self, images: int, parts: int) -> Sequence[Tensor]:
         shares = danlu.distributions.Dirichlet(danlu.full((images, parts), float(self.alpha))).sample()
-        return shares.T.reshape(parts, images, 1, 1, 1).unbind()
+        return list(shares.T.reshape(parts, images, 1, 1, 1))
 
     def forward(self, orig_img: Any) -> Any:
         image = F.pil_to_tensor(orig_img) if isinstance(orig_img, Image.Image) else orig_img

@@ -31,6 +31,7 @@ from danlu.vision.transforms._geometry import (
     ten_crop,
     vflip,
 )
+from danlu.vision.transforms._geometry import pillow_method as _pillow_method
 from danlu.vision.transforms._pixels import (
     convert_image_dtype,
     erase,
@@ -80,3 +81,5 @@ __all__ = [
     "to_tensor",
     "vflip",
 ]
+
+pil_modes_mapping = {mode: int(_pillow_method(mode)) for mode in InterpolationMode}

@@ -60,8 +60,8 @@ class _Mixing(ImagesOnly):
             raise ValueError(f"{name}: labels that are class numbers need num_classes.")
         if labels.ndim == 2 and self.num_classes not in (None, labels.shape[1]):
             raise ValueError(f"{name}: the labels have {labels.shape[1]} classes, but num_classes={self.num_classes}.")
-        labels = one_hot(labels, self.num_classes or -1) if labels.ndim == 1 else labels
-        return labels if labels.is_floating_point() else labels.float()
+        shares: Tensor = one_hot(labels, self.num_classes or -1) if labels.ndim == 1 else labels
+        return shares if shares.is_floating_point() else shares.float()
 
     def forward(self, *inputs: Any) -> Any:
         leaves, shape = tree_flatten(one(inputs))

@@ -105,10 +105,10 @@ class RandomErasing(_OnImages, Sometimes, classic.RandomErasing):
     def make_params(self, flat_inputs: list[Any]) -> Params:
         blank = danlu.empty(0, *query_chw(flat_inputs))
         place = self._place(blank)
-        return {} if place[-1] is blank else {"place": place}
+        return {} if place[-1] is blank else dict(zip("ijhwv", place, strict=True))
 
     def _image(self, image: Any, params: Params) -> Any:
-        return F.erase(image, *params["place"], inplace=self.inplace) if params else image
+        return F.erase(image, **params, inplace=self.inplace) if params else image
 
 
 class RGB(_OnImages):

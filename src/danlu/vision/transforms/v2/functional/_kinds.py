@@ -50,7 +50,12 @@ def register_kernel(functional: str | Callable[..., Any], tv_tensor_cls: type) -
         raise ValueError(
             f"register_kernel: expected a function of v2 and a TVTensor, not {functional}, {tv_tensor_cls}."
         )
-    return lambda kernel: KERNELS.__setitem__((function.__name__, tv_tensor_cls), kernel) or kernel
+
+    def register(kernel: Function) -> Function:
+        KERNELS[function.__name__, tv_tensor_cls] = kernel
+        return kernel
+
+    return register
 
 
 def dispatching(*others: type) -> Callable[[Function], Function]:

@@ -175,7 +175,8 @@ def rotate(
     sources = _warping.source_map((0, 0), -angle, (0, 0), 1.0, 0.0)
     canvas = _warping.expanded_size(sources, rows, columns)
     canvas = canvas if angle % 90 else (columns, rows) if angle % 180 else (rows, columns)
-    sources[:, 2] = (columns / 2, rows / 2) - sources[:, :2] @ (canvas[1] / 2, canvas[0] / 2)  # middle to middle
+    corners = np.array([(0, 0), (columns, 0), (0, rows), (columns, rows)]) @ sources[:, :2]
+    sources[:, 2] = sources[:, :2] @ corners.min(0)  # the turned image touches the top and the left
     return _mapped(inpt, np.vstack([sources, (0, 0, 1)]), canvas)
 
 
