@@ -48,6 +48,8 @@ def test_a_placeholder_can_be_imported_and_built_on_but_raises_when_used():
     body = """
         import abc, textwrap, torch
         from torch.distributed.fsdp.wrap import ModuleWrapPolicy
+        from torch.distributed.tensor import Replicate, Shard
+        assert Shard(-1) == Shard(-1) != Replicate() and torch.distributed.ReduceOp.RedOpType.SUM
         from torch.utils.data import IterDataPipe
 
         class Tracer(torch.fx.Tracer, abc.ABC):

@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import functools
 import io
 import json
+import warnings
 
 import pytest
 from support.ranks import assert_equal_on_all_ranks, on_ranks, shared_folder
@@ -59,6 +61,57 @@ def test_ranks_give_the_weights_of_one_process(rank, size):
 
 
 @on_ranks(2)
+def test_a_compiled_or_hybridized_step_averages_as_an_eager_one(rank, size):
+    for mode in (danlu.compile, danlu.hybridize):
+        for options in ({}, {"bucket_cap_mb": 1e-4, "gradient_as_bucket_view": True}, {"static_graph": True}):
+            alone, batches, calls = convnet(), danlu.randn(8, 8, 3, 6, 6), []
+            model = DDP(nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(alone)), **options)
+            optimizer = ZeroRedundancyOptimizer(model.parameters(), optim.SGD, lr=0.02, momentum=0.9)
+            step = mode(functools.partial(counted_step, model, optimizer, calls))
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                counts = [step(batch[rank::size].clone()).item() for batch in batches]
+            train(alone, sgd(alone), batches)
+            assert_same(model.module, alone)
+            assert counts == [8] * 8 and (mode is danlu.compile or len(calls) < 8), [str(w.message) for w in caught]
+
+
+def counted_step(model, optimizer, calls, batch):
+    calls.append(None)
+    train(model, optimizer, [batch])
+    dist.all_reduce(count := danlu.full((), len(batch)))
+    return count
+
+
+@on_ranks(2)
+def test_a_compiled_or_hybridized_model_averages_in_an_eager_backward_pass(rank, size):
+    for wrap in (lambda net: danlu.compile(DDP(net)), lambda net: danlu.hybridize(DDP(net)), lambda net: DDP(net.hybridize())):
+        alone, batches = convnet().eval(), danlu.randn(6, 8, 3, 6, 6)
+        model = copy.deepcopy(alone)
+        train(alone, sgd(alone), batches)
+        train(wrap(model), sgd(model), batches, slice(rank, None, size))
+        assert_same(model, alone)
+
+
+@on_ranks(2)
+def test_graph_modes_keep_every_collective_and_their_order(rank, size):
+    def step(x):
+        dist.all_reduce(total := x + rank)
+        if rank == 0:
+            total.tolist()  # only this rank runs what is pending
+        dist.barrier()
+        dist.all_gather_into_tensor(joined, x)
+        return total
+
+    for mode in (danlu.compile, danlu.hybridize):
+        joined, wrapped = danlu.zeros(size), mode(step)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            for value in range(5):
+                assert wrapped(danlu.full((1,), float(value))) == 2 * value + 1 and joined.tolist() == [value] * size
+
+
+@on_ranks(2)
 def test_sync_batch_norm_weighs_uneven_and_empty_batches(rank, size):
     for sizes, options in (([2, 5], {"momentum": None}), ([0, 7], {"affine": False})):
         x, dy = (danlu.randn(7, 3, 2) + 50).requires_grad_(), danlu.randn(7, 3, 2)
@@ -79,6 +132,12 @@ def test_buffers_follow_rank_0(rank, size):
     model.eval()
     (model(danlu.ones(1, 3, 6, 6)) + model(danlu.ones(1, 3, 6, 6))).sum().backward()
     assert_equal_on_all_ranks(model.buffers())
+    for options, start in (({"forward_sync_buffers": False}, 0), ({"broadcast_buffers": False}, rank)):
+        (norm := nn.BatchNorm1d(1).eval()).running_mean.fill_(rank)
+        model = DDP(norm, **options)
+        norm.running_mean.add_(rank)
+        model(danlu.ones(1, 1))
+        assert norm.running_mean == start + rank
 
 
 @on_ranks(2)

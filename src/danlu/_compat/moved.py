@@ -6,6 +6,7 @@ For each module's path under `danlu`: its names and where they are. `ANYTHING` g
 from danlu._compat.absent import ANYTHING
 
 _TUPLES = {name: f"danlu.nn.modules.utils:{name}" for name in ("_single", "_pair", "_triple")}
+_PLACEMENTS = {name: f"danlu._compat.placements:{name}" for name in ("Partial", "Placement", "Replicate", "Shard")}
 
 MOVED: dict[str, dict[str, str]] = {
     "_VF": {ANYTHING: "danlu"},
@@ -13,6 +14,8 @@ MOVED: dict[str, dict[str, str]] = {
     "_tensor": {"Tensor": "danlu:Tensor"},
     "cuda.amp.autocast_mode": {ANYTHING: "danlu.cuda.amp"},
     "cuda.amp.grad_scaler": {ANYTHING: "danlu.cuda.amp"},
+    "distributed.tensor": _PLACEMENTS,
+    "distributed.tensor.placement_types": _PLACEMENTS,
     "functional": {ANYTHING: "danlu", "F": "danlu.nn.functional"},
     "multiprocessing.pool": {ANYTHING: "multiprocessing.pool"},
     "multiprocessing.queue": {ANYTHING: "multiprocessing.queues"},

@@ -9,6 +9,7 @@ from danlu.distributed import _mpi
 from danlu.distributed._collectives import (
     all_gather,
     all_gather_into_tensor,
+    all_gather_single,
     all_reduce,
     all_to_all,
     all_to_all_single,
@@ -18,6 +19,7 @@ from danlu.distributed._collectives import (
     monitored_barrier,
     reduce,
     reduce_scatter,
+    reduce_scatter_single,
     reduce_scatter_tensor,
     scatter,
 )
@@ -26,9 +28,9 @@ from danlu.distributed._groups import (
     Backend,
     GroupMember,
     ProcessGroup,
-    default_pg_timeout,
     destroy_process_group,
     get_backend,
+    get_default_backend_for_device,
     get_global_rank,
     get_group_rank,
     get_node_local_rank,
@@ -44,6 +46,8 @@ from danlu.distributed._groups import (
     is_mpi_available,
     is_nccl_available,
     is_torchelastic_launched,
+    is_ucc_available,
+    is_xccl_available,
     new_group,
     new_subgroups,
 )
@@ -59,6 +63,7 @@ from danlu.distributed._objects import (
 from danlu.distributed._progress import Work
 from danlu.distributed._stores import FileStore, HashStore, PrefixStore, Store, TCPStore
 from danlu.distributed._transfers import ReduceOp
+from danlu.distributed.constants import default_pg_timeout
 
 if _TYPE_CHECKING:
     from danlu.distributed._sharded_embedding import ShardedEmbedding as ShardedEmbedding
@@ -82,6 +87,7 @@ __all__ = [
     "all_gather",
     "all_gather_into_tensor",
     "all_gather_object",
+    "all_gather_single",
     "all_reduce",
     "all_to_all",
     "all_to_all_single",
@@ -94,6 +100,7 @@ __all__ = [
     "gather",
     "gather_object",
     "get_backend",
+    "get_default_backend_for_device",
     "get_global_rank",
     "get_group_rank",
     "get_node_local_rank",
@@ -110,6 +117,8 @@ __all__ = [
     "is_mpi_available",
     "is_nccl_available",
     "is_torchelastic_launched",
+    "is_ucc_available",
+    "is_xccl_available",
     "isend",
     "monitored_barrier",
     "new_group",
@@ -118,6 +127,7 @@ __all__ = [
     "recv_object_list",
     "reduce",
     "reduce_scatter",
+    "reduce_scatter_single",
     "reduce_scatter_tensor",
     "scatter",
     "scatter_object_list",
@@ -134,6 +144,6 @@ _os.environ.update({name: value for name, value in _mpi.place_by_launcher().item
 def __getattr__(name: str) -> _Any:
     if name == "ShardedEmbedding":
         return _importlib.import_module(f"{__name__}._sharded_embedding").ShardedEmbedding
-    if name in ("algorithms", "checkpoint", "distributed_c10d", "optim"):
+    if name in ("algorithms", "checkpoint", "distributed_c10d", "nn", "optim"):
         return _importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -11,7 +11,7 @@ import danlu
 from danlu._core.sparse import entries_of
 from danlu._core.tensor import Tensor
 from danlu.distributed import _transfers
-from danlu.distributed._groups import ProcessGroup, member, resolved
+from danlu.distributed._groups import ProcessGroup, checked_timeout, member, resolved
 from danlu.distributed._objects import objects_of
 from danlu.distributed._operands import Operands, contents, dense, spread, sum_over
 from danlu.distributed._progress import Work
@@ -57,17 +57,23 @@ def _parts(tensors: Sequence[Tensor]) -> str:
     return contents(tensors[0]) if len(set(sizes)) == 1 else f"{sizes} elements of {tensors[0].dtype}"
 
 
-def barrier(group: Group = None, async_op: bool = False, device_ids: Any = None) -> Work | None:
+def barrier(
+    group: Group = None, async_op: bool = False, device_ids: Any = None, timeout: timedelta | None = None
+) -> Work | None:
     """Wait until every rank is here. `device_ids` is a hint, which MPI does not need."""
     if (group := resolved(group)) is None:
         return None
-    return Operands("barrier").collective(group, "", None, async_op)
+    work = group._begin("barrier")
+    work._timeout = checked_timeout(timeout, group._timeout)
+    if async_op:
+        return work._detached()
+    work.wait()
+    return None
 
 
 def monitored_barrier(group: Group = None, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
     """`barrier` with a timeout of its own. Its error names all missing ranks, with or without `wait_all_ranks`."""
-    if (work := barrier(group, async_op=True)) is not None:
-        work.wait(timeout)
+    barrier(group, timeout=timeout)
 
 
 def broadcast(
@@ -222,6 +228,9 @@ def reduce_scatter_tensor(
     operands, counts = Operands("reduce_scatter"), [output.numel()] * group.size()
     steps = _transfers.reduce_scatter(group._comm, operands.write(output), [operands.read(input)], counts, op)
     return operands.collective(group, f"({op.name}) of {contents(output)}", steps, async_op)
+
+
+all_gather_single, reduce_scatter_single = all_gather_into_tensor, reduce_scatter_tensor  # their newer names
 
 
 def _exchange(

@@ -12,16 +12,25 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any, ClassVar
 
+import danlu
+from danlu._core.modes import local
 from danlu.distributed import _mpi, _progress
 from danlu.distributed._agreement import agreed
 from danlu.distributed._errors import DistError
 from danlu.distributed._job import Job, rank_and_size
 from danlu.distributed._progress import Steps, Work
 from danlu.distributed._stores import Store
+from danlu.distributed.constants import default_pg_timeout
 
-default_pg_timeout = timedelta(minutes=30)
 _groups: list[ProcessGroup] = []
 _formed: Counter[tuple[int, ...]] = Counter()
+
+
+def catch_up() -> None:
+    """Run what `compile` has deferred, which may hold earlier collectives, and keep `hybridize` from replaying a
+    call without the one that follows. Reading a value does both."""
+    if local.mode.recorder is not None:
+        danlu.ones(1, device="cpu").neg().item()
 
 
 class Backend(str):
@@ -29,6 +38,7 @@ class Backend(str):
 
     UNDEFINED, GLOO, NCCL, MPI = "undefined", "gloo", "nccl", "mpi"
     backend_list: ClassVar[list[str]] = [UNDEFINED, GLOO, NCCL, MPI]
+    default_device_backend_map: ClassVar[dict[str, str]] = {"cpu": GLOO, "cuda": NCCL}
 
     def __new__(cls, name: str) -> Backend:
         if not isinstance(name, str):
@@ -48,6 +58,7 @@ class ProcessGroup:
         _formed[self._ranks] += 1
         self._name = f"{zlib.crc32(repr(self._ranks).encode()):x}.{_formed[self._ranks]}"
         self._messages = 0  # sent so far
+        catch_up()
         self._roster.exchange(f"group/{self._name}", "", self._ranks, timeout.total_seconds())
         with _progress.lock:  # this call blocks, but all members are known to be about to make it
             world = _mpi.library().COMM_WORLD
@@ -87,6 +98,11 @@ class ProcessGroup:
 
     def _begin(self, label: str, steps: Steps | None = None, details: str = "") -> Work:
         """Start a collective. No data moves unless every rank gives the same `label` and `details`."""
+        catch_up()
+        return self._begin_recorded(label, steps, details)
+
+    def _begin_recorded(self, label: str, steps: Steps | None, details: str = "") -> Work:
+        """The same from within a primitive, which has its place among the deferred operations."""
         self._check_usable()
         with _progress.lock:
             number = self._roster.begun[self._name] = self._roster.begun[self._name] + 1
@@ -99,6 +115,7 @@ class ProcessGroup:
         return work._value
 
     def _destroy(self) -> None:
+        catch_up()
         works = [work for work in _progress.in_flight() if work._group is self]
         if sys.exc_info()[1] is None:
             with contextlib.suppress(DistError):
@@ -165,6 +182,15 @@ def is_nccl_available() -> bool:
     return False
 
 
+is_ucc_available = is_xccl_available = is_nccl_available
+
+
+def get_default_backend_for_device(device: str | danlu.device) -> str:
+    if (kind := danlu.device(device).type) not in Backend.default_device_backend_map:
+        raise ValueError(f"no backend serves the device '{kind}'.")
+    return Backend.default_device_backend_map[kind]
+
+
 def is_backend_available(backend: str) -> bool:
     return backend.lower() in (Backend.GLOO, Backend.MPI) and is_available()
 
@@ -178,7 +204,7 @@ def is_torchelastic_launched() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
-def _checked_timeout(timeout: Any, default: timedelta) -> timedelta:
+def checked_timeout(timeout: Any, default: timedelta) -> timedelta:
     if timeout is not None and not isinstance(timeout, timedelta):
         raise TypeError(f"timeout must be a datetime.timedelta, but is the {type(timeout).__name__} {timeout!r}.")
     return timeout or default
@@ -210,7 +236,7 @@ def init_process_group(
     if init_method is not None and store is not None:
         raise ValueError("init_process_group: give init_method or store, not both.")
     _refuse_options(pg_options)
-    backend, timeout = Backend(backend or Backend.GLOO), _checked_timeout(timeout, default_pg_timeout)
+    backend, timeout = Backend(backend or Backend.GLOO), checked_timeout(timeout, default_pg_timeout)
     rank, world_size = rank_and_size(init_method, rank, world_size)
     if rank < -1 or -1 != world_size <= max(rank, 0):
         raise ValueError(f"init_process_group: rank {rank} is not among {world_size} ranks, which count from 0.")
@@ -251,7 +277,7 @@ def new_group(
     """
     world = _get_default_group()
     _refuse_options(pg_options)
-    backend, timeout = Backend(backend or world._backend), _checked_timeout(timeout, world._timeout)
+    backend, timeout = Backend(backend or world._backend), checked_timeout(timeout, world._timeout)
     members = sorted(map(int, world._ranks if ranks is None else ranks))
     if len(set(members)) < len(members) or not set(members) <= set(world._ranks):
         raise ValueError(f"new_group: the ranks must be distinct and below {world.size()}, but are {members}.")

@@ -72,7 +72,8 @@ class Job:
         if rank not in (-1, world.rank) or size not in (-1, world.size):
             raise ValueError(
                 f"init_process_group: this process is to be rank {rank} of {size}, but MPI has started as rank "
-                f"{world.rank} of {world.size}, and starts only once in a process."
+                f"{world.rank} of {world.size}, and starts only once in a process. If a library has imported "
+                "mpi4py.MPI first, as Lightning does, start the program with `danlu launch` or mpiexec."
             )
 
     def leave(self) -> None:

@@ -12,7 +12,7 @@ from danlu._core.arrays import Array
 from danlu._core.tensor import Tensor
 from danlu.distributed import _transfers
 from danlu.distributed._errors import DistBackendError
-from danlu.distributed._groups import ProcessGroup, member, resolved
+from danlu.distributed._groups import ProcessGroup, catch_up, member, resolved
 from danlu.distributed._mpi import library
 from danlu.distributed._operands import Operands, contents
 from danlu.distributed._progress import Steps, Work, lock
@@ -54,6 +54,7 @@ def _receiving(group: ProcessGroup, array: Array | None, about: str, peer: int |
 
 
 def start_sending(group: ProcessGroup, data: Array, about: str, peer: int, tag: int) -> Work:
+    catch_up()
     group._check_usable()
     steps = _sending(group, data, about, peer, _envelope_tag(tag))
     return Work(group, f"send to rank {group._ranks[peer]} of {about}", steps, peer=group._ranks[peer])
@@ -62,6 +63,7 @@ def start_sending(group: ProcessGroup, data: Array, about: str, peer: int, tag: 
 def start_receiving(
     group: ProcessGroup, array: Array | None, about: str, src: int | None, group_src: int | None, tag: int
 ) -> Work:
+    catch_up()
     group._check_usable()
     peer = None if src is None and group_src is None else member(group, "src", src, group_src)
     steps = _receiving(group, array, about, peer, _envelope_tag(tag))

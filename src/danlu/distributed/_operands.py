@@ -9,9 +9,9 @@ from danlu._core.arrays import Array, ArrayModule, window
 from danlu._core.dispatch import bind
 from danlu._core.plans import count_write
 from danlu._core.primitive import Primitive
-from danlu._core.private_layout import publish
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
+from danlu._ops.memory import expose
 from danlu.distributed import _transfers
 from danlu.distributed._groups import ProcessGroup
 from danlu.distributed._progress import Steps, Work
@@ -38,14 +38,16 @@ class Operands:
         self.name = name
         self._written: list[tuple[Tensor, Tensor]] = []
 
-    def read(self, tensor: Tensor) -> Array:
+    def _on_host(self, tensor: Tensor) -> Tensor:
         host = dense(self.name, tensor).detach().cpu()
-        publish(host)
-        return window(host)
+        expose(host)  # for the length of the operation only, which counts its own write
+        return host
+
+    def read(self, tensor: Tensor) -> Array:
+        return window(self._on_host(tensor))
 
     def write(self, tensor: Tensor) -> Array:
-        host = dense(self.name, tensor).detach().cpu()
-        publish(host)
+        host = self._on_host(tensor)
         array = window(host)
         count_write(host)
         self._written.append((tensor, host))
@@ -79,7 +81,7 @@ class AllReduce(Primitive):
         return ()
 
     def compute(self, xp: ArrayModule, x: Array, *, group: ProcessGroup, op: ReduceOp, label: str) -> None:
-        group._run(label, _transfers.all_reduce(group._comm, x, op))
+        group._begin_recorded(label, _transfers.all_reduce(group._comm, x, op)).wait()
 
 
 class Broadcast(Primitive):
@@ -91,7 +93,7 @@ class Broadcast(Primitive):
         return ()
 
     def compute(self, xp: ArrayModule, *tensors: Array, group: ProcessGroup, root: int, label: str) -> None:
-        group._run(label, _transfers.broadcast(group._comm, tensors, root))
+        group._begin_recorded(label, _transfers.broadcast(group._comm, tensors, root)).wait()
 
 
 def in_place(primitive: type[Primitive], tensors: Sequence[Tensor], *params: Any) -> None:

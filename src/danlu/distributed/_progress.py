@@ -6,7 +6,6 @@ longer and longer while nothing moves. A thread polls for operations that nobody
 
 from __future__ import annotations
 
-import os
 import threading
 import time
 from collections import deque
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 Steps = Generator[list[Any], None, Any]
 
 _BUSY = 40e-6  # CPU seconds: a poll that takes longer has moved data
-_SPIN = 200e-6  # seconds without movement, after which a waiter starts to sleep
+_SPIN = 150e-6  # seconds without movement, after which a waiter starts to sleep
 _LONGEST_NAP = 2e-3
 _SECOND_LOOK = 0.25  # seconds: a rank that has failed may have done its part first
 _LAST_WORDS = 2.0  # seconds for the messages of a rank that has left to arrive
@@ -41,6 +40,7 @@ class Work:
     def __init__(self, group: ProcessGroup, label: str, steps: Steps, number: int = 0, peer: int | None = None) -> None:
         """A collective has its `number` within the group. A message has its `peer`, unless any rank may send it."""
         self._group, self._label, self._number, self._peer = group, label, number, peer
+        self._timeout = group._timeout
         self._steps: Steps | None = steps
         self._requests: list[Any] = []
         self._value: Any = None
@@ -69,7 +69,7 @@ class Work:
         if self._steps is not None:
             _waiters.append(self)
             try:
-                self._block((timeout or self._group._timeout).total_seconds())
+                self._block((timeout or self._timeout).total_seconds())
             finally:
                 _waiters.remove(self)
         if self._error is not None:
@@ -117,9 +117,7 @@ class Work:
                 raise obstacle
             if now - start > seconds:
                 raise self._lateness(seconds)
-            if now - moved < _SPIN:
-                os.sched_yield()
-            else:
+            if now - moved > _SPIN:  # sched_yield would cost a whole time slice on a crowded core
                 time.sleep(min((now - moved) / 8, _LONGEST_NAP))
 
     def _advance(self) -> bool:
@@ -179,15 +177,20 @@ def _poll() -> bool:
 
 
 def _poll_unattended() -> None:
+    """Each poll takes the core and the GIL from the program, so they become rare while a peer is not ready."""
+    nap = _LONGEST_NAP
     while _unattended.wait():
         busy = False
         if not _waiters:
             with lock:
+                _poll()  # slow after a nap whether or not anything moves, as the caches are cold
                 busy = _poll()
                 if not _lanes:
                     _unattended.clear()
-        if not busy:
-            time.sleep(_LONGEST_NAP)
+                    nap = 0.0
+        nap = 0.0 if busy else min(2 * nap + _SPIN, 8 * _LONGEST_NAP)
+        if nap:
+            time.sleep(nap)
 
 
 def in_flight() -> list[Work]:

@@ -14,14 +14,16 @@ from danlu.distributed._errors import DistBackendError
 from danlu.distributed._mpi import library
 from danlu.distributed._progress import Steps
 
-_PIECE = 1 << 20  # bytes. MPI reduces through a scratch buffer of the message's size, which should stay in the cache.
-_PIECES_IN_FLIGHT = 4
+_PIECE = 4 << 20  # bytes. MPI reduces through a scratch buffer of the message's size, which should stay in the cache.
 
 
 class ReduceOp(enum.Enum):
     """How a reduction combines the ranks' values."""
 
     SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
+
+
+ReduceOp.RedOpType = ReduceOp  # type: ignore[attr-defined]  # in PyTorch, the members have this type of their own
 
 
 def _operation(op: ReduceOp, array: Array) -> Any:
@@ -71,9 +73,8 @@ def _apart(source: Array, target: Array) -> Array:
 def all_reduce(comm: Any, array: Array, op: ReduceOp) -> Steps:
     numbers, operation, in_place = _numbers(array, copy=False), _operation(op, array), library().IN_PLACE
     length = _PIECE * max(1, comm.size // 4) // numbers.itemsize
-    pieces = [numbers[start : start + length] for start in range(0, len(numbers), length)]
-    for first in range(0, len(pieces), _PIECES_IN_FLIGHT):
-        yield [comm.Iallreduce(in_place, piece, operation) for piece in pieces[first : first + _PIECES_IN_FLIGHT]]
+    for start in range(0, len(numbers), length):
+        yield [comm.Iallreduce(in_place, numbers[start : start + length], operation)]
     _keep(array, numbers, op, comm.size)
 
 

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from danlu.nn.parallel.data_parallel import DataParallel, data_parallel
+from danlu.nn.parallel.replicate import replicate
+from danlu.nn.parallel.scatter_gather import gather, scatter
 
 if _TYPE_CHECKING:
     from danlu.nn.parallel.distributed import DistributedDataParallel
 
-__all__ = ["DataParallel", "DistributedDataParallel", "data_parallel"]
+__all__ = ["DataParallel", "DistributedDataParallel", "data_parallel", "gather", "replicate", "scatter"]
 
 
 def __getattr__(name: str) -> _Any:

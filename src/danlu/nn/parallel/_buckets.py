@@ -39,7 +39,7 @@ class StartSum(Primitive):
 
     def compute(self, xp: ArrayModule, x: Array, *, journey: Journey) -> None:
         steps = _transfers.all_reduce(journey.group._comm, x, ReduceOp.SUM)
-        journey.work = journey.group._begin(journey.label, steps)._detached()
+        journey.work = journey.group._begin_recorded(journey.label, steps)._detached()
 
 
 class FinishSum(StartSum):
@@ -133,6 +133,14 @@ class Reducer:
                 )
             self._finish()  # the pass was interrupted, but the other ranks count on its collectives
         self.armed = True
+
+    def prepare_for_backward(self, outputs: object) -> None:
+        """PyTorch's name for `arm`, which Lightning calls after `_rebuild_buckets`."""
+        self.arm()
+
+    def _rebuild_buckets(self) -> bool:
+        """Whether the buckets have changed, which they never do."""
+        return False
 
     def _arrived(self, parameter: Tensor) -> None:
         key = id(parameter)

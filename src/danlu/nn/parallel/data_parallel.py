@@ -7,6 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import danlu
 from danlu.nn.modules.module import Module
+from danlu.nn.parallel.replicate import replicate
+from danlu.nn.parallel.scatter_gather import _device, gather, scatter_kwargs
 
 __all__ = ["DataParallel", "data_parallel"]
 
@@ -14,21 +16,33 @@ _M = TypeVar("_M", bound=Module)
 
 
 class DataParallel(Module, Generic[_M]):
-    """Runs `module` as it is, as PyTorch's does where there is no GPU. Its saved keys gain the prefix "module."."""
+    """Cuts a batch along `dim`, runs a copy of `module` on each of `device_ids`, and joins the results.
+
+    The gradients are those of one device. Without a GPU it runs `module` as it is. Saved keys gain the prefix "module.".
+    """
 
     def __init__(
         self, module: _M, device_ids: Sequence[Any] | None = None, output_device: Any = None, dim: int = 0
     ) -> None:
         super().__init__()
-        if danlu.cuda.is_available():
-            raise NotImplementedError(
-                "DataParallel: splitting a batch over GPUs is not implemented. Use module.cuda()."
-            )
         self.module, self.dim = module, dim
-        self.device_ids: list[Any] = []
+        gpus = range(danlu.cuda.device_count())
+        self.device_ids: list[Any] = list(device_ids or gpus) if gpus else []
+        self.output_device = next(iter(self.device_ids), None) if output_device is None else output_device
+        if len(self.device_ids) == 1:
+            module.to(_device(self.device_ids[0]))
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        return self.module(*inputs, **kwargs)
+        if not self.device_ids:
+            return self.module(*inputs, **kwargs)
+        positional, named = scatter_kwargs(inputs, kwargs, self.device_ids, self.dim)
+        if len(self.device_ids) == 1:
+            return self.module(*positional[0], **named[0])
+        replicas = replicate(self.module, self.device_ids[: len(positional)])
+        outputs = [
+            replica(*args, **options) for replica, args, options in zip(replicas, positional, named, strict=True)
+        ]
+        return gather(outputs, self.output_device, self.dim)
 
 
 def data_parallel(

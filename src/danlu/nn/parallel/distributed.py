@@ -28,11 +28,12 @@ _NAME = "DistributedDataParallel"
 class DistributedDataParallel(Module, Joinable):
     """Runs `module`, and averages its gradients over the ranks during the backward pass.
 
-    All ranks start from the parameters and buffers of rank 0, and with `broadcast_buffers` take its buffers again
-    before each step. Gradients travel in buckets of about `bucket_cap_mb` MiB, 25 by default; with
-    `gradient_as_bucket_view`, `.grad` lies in the bucket. If a step may leave parameters out, pass
-    `find_unused_parameters`, or `static_graph` if it is always the same ones. The rows of a `ShardedEmbedding` stay
-    where they are. Inputs are moved to the one device in `device_ids`; `output_device` and `dim` are hints.
+    All ranks start from the parameters and buffers of rank 0, and take its buffers again before each step, unless
+    `forward_sync_buffers` is False; with `broadcast_buffers=False` they never take them. Gradients travel in buckets of
+    about `bucket_cap_mb` MiB, 25 by default; with `gradient_as_bucket_view`, `.grad` lies in the bucket. If a step may
+    leave parameters out, pass `find_unused_parameters`, or `static_graph` if it is always the same ones. The rows of a
+    `ShardedEmbedding` stay where they are. Inputs are moved to the one device in `device_ids`. As in PyTorch,
+    `output_device`, `dim` and `check_reduction` change nothing.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class DistributedDataParallel(Module, Joinable):
         device_ids: Sequence[Any] | None = None,
         output_device: Any = None,
         dim: int = 0,
-        broadcast_buffers: bool = True,
+        broadcast_buffers: bool | None = None,
         init_sync: bool = True,
         process_group: ProcessGroup | None = None,
         bucket_cap_mb: float | None = None,
@@ -49,12 +50,16 @@ class DistributedDataParallel(Module, Joinable):
         check_reduction: bool = False,
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
+        *,
+        forward_sync_buffers: bool | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(module, Module):
             raise TypeError(f"{_NAME}: expected a module, but got a {type(module).__name__}.")
         self.module, self.process_group = module, membership(process_group)
-        self.broadcast_buffers, self.find_unused_parameters = broadcast_buffers, find_unused_parameters
+        self._shares_buffers = forward_sync_buffers is not None or broadcast_buffers is None or broadcast_buffers
+        self.broadcast_buffers = self._shares_buffers if forward_sync_buffers is None else forward_sync_buffers
+        self.find_unused_parameters = find_unused_parameters
         self.gradient_as_bucket_view, self.static_graph = gradient_as_bucket_view, static_graph
         self.bucket_bytes_cap = int((25 if bucket_cap_mb is None else bucket_cap_mb) * 2**20)
         self.parameters_to_ignore = set(getattr(module, "_ddp_params_and_buffers_to_ignore", ()))
@@ -82,7 +87,7 @@ class DistributedDataParallel(Module, Joinable):
         return {name: x for name, x in named if name not in self.parameters_to_ignore and not hasattr(x, "_shard")}
 
     def _shared_buffers(self) -> dict[str, Tensor]:
-        return self._copied(self.module.named_buffers()) if self.broadcast_buffers else {}
+        return self._copied(self.module.named_buffers()) if self._shares_buffers else {}
 
     def _compare_models(self) -> None:
         tensors = self._copied(self.module.named_parameters()) | self._shared_buffers()
@@ -98,7 +103,8 @@ class DistributedDataParallel(Module, Joinable):
 
     def _spread_buffers(self, root: int) -> None:
         # Through `.data`: an earlier forward pass may have saved a buffer for a backward pass that is still to come.
-        spread(self.process_group, [x.data for x in self._shared_buffers().values()], root, f"{_NAME}'s buffers")
+        if self.broadcast_buffers:
+            spread(self.process_group, [x.data for x in self._shared_buffers().values()], root, f"{_NAME}'s buffers")
 
     def _make_reducer(self) -> None:
         parts = list(self.module.modules())
