@@ -85,11 +85,18 @@ def counted_step(model, optimizer, calls, batch):
 
 @on_ranks(2)
 def test_a_compiled_or_hybridized_model_averages_in_an_eager_backward_pass(rank, size):
-    for wrap in (lambda net: danlu.compile(DDP(net)), lambda net: danlu.hybridize(DDP(net)), lambda net: DDP(net.hybridize())):
+    for wrap in (
+        lambda net: danlu.compile(DDP(net)),
+        lambda net: danlu.hybridize(DDP(net)),
+        lambda net: DDP(net).hybridize(),
+    ):
         alone, batches = convnet().eval(), danlu.randn(6, 8, 3, 6, 6)
         model = copy.deepcopy(alone)
         train(alone, sgd(alone), batches)
-        train(wrap(model), sgd(model), batches, slice(rank, None, size))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            train(wrap(model), sgd(model), batches, slice(rank, None, size))
+        assert all("Hybridize the whole step" in str(warning.message) for warning in caught)
         assert_same(model, alone)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import weakref
 from collections.abc import Callable, Collection, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import danlu
 from danlu._core.arrays import Array, ArrayModule
@@ -17,6 +17,9 @@ from danlu._core.tensor import Tensor
 from danlu.distributed import ProcessGroup, ReduceOp, Work, _transfers
 from danlu.distributed._collectives import sparse_sum
 from danlu.distributed._operands import sum_over
+
+if TYPE_CHECKING:
+    from danlu._graph.facts import Facts
 
 _FIRST_BUCKET = 1 << 20  # bytes. The first layers' gradients come last, and nothing is left to hide their journey.
 
@@ -107,7 +110,6 @@ class Reducer:
             for p, slot in zip(bucket.parameters, bucket.slots, strict=True)
         }
         self.divisor = group.size()
-        self._touched: set[int] = set()  # the parameters that have had a gradient since the last average
         self._ever_used: set[int] | None = None  # by any rank, if the graph is static
         self._rest()
         hook = functools.partial(_call_if_alive, weakref.WeakMethod(self._arrived))
@@ -134,6 +136,11 @@ class Reducer:
             self._finish()  # the pass was interrupted, but the other ranks count on its collectives
         self.armed = True
 
+    def _add_facts(self, facts: Facts) -> None:
+        """A replay of the forward pass alone would not arm this, so there must be none."""
+        facts.names[id(self)] = "DistributedDataParallel's state. Hybridize the whole step, or the module within"
+        facts.add_attribute(self, "armed")
+
     def prepare_for_backward(self, outputs: object) -> None:
         """PyTorch's name for `arm`, which Lightning calls after `_rebuild_buckets`."""
         self.arm()
@@ -144,7 +151,6 @@ class Reducer:
 
     def _arrived(self, parameter: Tensor) -> None:
         key = id(parameter)
-        self._touched.add(key)
         if not self.armed:
             return
         outermost = running.passes[0]  # checkpointing runs passes within it
@@ -187,7 +193,6 @@ class Reducer:
         """Take part in an average without a batch. The parameters get its gradients, as on the other ranks."""
         for parameter in self.parameters.values():
             parameter.grad = None
-        self._touched.clear()
         self._finish()
 
     @danlu.no_grad()
@@ -205,15 +210,12 @@ class Reducer:
                 if id(parameter) in used:
                     self._average_sparse(parameter)
         finally:
-            self._touched.clear()
             self._rest()
 
     def _sum_buckets(self) -> None:
         for bucket in self.buckets[self._launched :]:
             for parameter, slot in zip(bucket.parameters, bucket.slots, strict=True):
                 if id(parameter) not in self._ready:
-                    if parameter.grad is slot and id(parameter) not in self._touched:
-                        parameter.grad = slot.clone()  # it must stay as it is if no rank has used the parameter
                     self._fill(slot, parameter.grad)
             self._launch_next()
         for bucket in self.buckets:
@@ -223,11 +225,12 @@ class Reducer:
         keys = [id(parameter) for parameter in self.parameters.values()]
         if not self.finds_unused:
             return set(keys)
+        own = {id(parameter) for parameter in self.parameters.values() if parameter.grad is not None}
         if self._ever_used is not None:
-            if not self._touched <= self._ever_used:
+            if not own <= self._ever_used:
                 raise RuntimeError("DistributedDataParallel: static_graph=True, but a new parameter has a gradient.")
             return self._ever_used
-        flags = danlu.tensor([key in self._touched for key in keys], device="cpu")
+        flags = danlu.tensor([key in own for key in keys], device="cpu")
         sum_over(self.group, flags, "DistributedDataParallel's search for unused parameters")
         used = {key for key, flag in zip(keys, flags.tolist(), strict=True) if flag}
         self._ever_used = used if self.static else None

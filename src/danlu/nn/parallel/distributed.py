@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import danlu
 from danlu._core.tensor import Tensor
@@ -19,6 +19,11 @@ from danlu.nn.modules.sparse import Embedding, EmbeddingBag
 from danlu.nn.parallel._buckets import Reducer
 from danlu.nn.parameter import is_lazy
 from danlu.utils._pytree import tree_map_only
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+    from danlu._graph.explanation import Explanation
 
 __all__ = ["DistributedDataParallel"]
 
@@ -157,6 +162,14 @@ class DistributedDataParallel(Module, Joinable):
         if spreads:
             self._spread_buffers(join._working[-1])
         return averages
+
+    def hybridize(self, active: bool = True, *, memory_budget: int | None = None) -> Self:
+        """Hybridizes the module within, since this wrapper has to see each forward pass."""
+        self.module.hybridize(active, memory_budget=memory_budget)
+        return self
+
+    def explain(self) -> Explanation:
+        return self.module.explain() if self._compiled_call_impl is None else super().explain()
 
     @contextlib.contextmanager
     def no_sync(self) -> Iterator[None]:
