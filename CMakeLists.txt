@@ -26,9 +26,9 @@ find_package(nanobind CONFIG REQUIRED)
 set(isas baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   list(APPEND isas avx2 avx512)
+  set(flags_baseline -O2)  # Here it serves only CPUs from before 2013, and -O3 takes far longer to compile.
 endif()
 # Dot products of bfloat16 are not among them: the microkernel asks for those at run time.
-set(flags_baseline "")
 set(flags_avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
 
@@ -53,10 +53,20 @@ add_library(bindings OBJECT ${binding_sources})
 target_link_libraries(bindings PRIVATE settings nanobind-static)
 target_compile_options(bindings PRIVATE -O2)
 
+# Most files take longer to parse their headers than to compile. A compiler cache does better without these shortcuts.
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  set(standard_headers <algorithm> <array> <cmath> <memory> <numeric> <span> <stdexcept> <string> <vector>)
+  set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  target_precompile_headers(bindings PRIVATE <nanobind/nanobind.h> ${standard_headers})
+endif()
+
 foreach(isa IN LISTS isas)
   add_library(kernels_${isa} OBJECT ${kernel_sources})
   target_link_libraries(kernels_${isa} PRIVATE settings)
   target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}})
+  if(standard_headers)
+    target_precompile_headers(kernels_${isa} PRIVATE ${standard_headers} native/simd/vector.h)
+  endif()
 
   nanobind_add_module(_${isa} NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/module.cpp)
   target_compile_definitions(_${isa} PRIVATE DANLU_MODULE=_${isa})

@@ -92,11 +92,18 @@ def burst(seconds: float, least: int, clock: Callable[[], float] = time.perf_cou
     return times
 
 
-def take_turns(workers: Sequence[Worker], rounds: int, seconds: float, busy: bool = False) -> list[float]:
-    """The seconds of each worker's step: the median of its best burst, in CPU time on a `busy` machine."""
+def turns(workers: Sequence[Worker], rounds: int, seconds: float, busy: bool = False) -> list[list[float]]:
+    """For each round, the seconds of each worker's step: the median of a burst, in CPU time on a `busy` machine."""
     clock = time.process_time if busy else time.perf_counter
-    turns = [[worker.call("harness.burst", seconds, 3, clock) for worker in workers] for _ in range(rounds)]
-    return [min(map(statistics.median, own)) for own in zip(*turns, strict=True)]
+    return [
+        [statistics.median(worker.call("harness.burst", seconds, 3, clock)) for worker in workers]
+        for _ in range(rounds)
+    ]
+
+
+def take_turns(workers: Sequence[Worker], rounds: int, seconds: float) -> list[float]:
+    """The seconds of each worker's step in its best burst."""
+    return [min(own) for own in zip(*turns(workers, rounds, seconds), strict=True)]
 
 
 def positive(text: str) -> int:

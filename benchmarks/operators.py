@@ -1,7 +1,8 @@
 """A sweep of operator shapes from real networks, in danlu and PyTorch side by side.
 
-Each case in `cases/` is checked against PyTorch's result and then timed. A time is the median call of the best burst,
-and a ratio is PyTorch's time over danlu's. A name that ends in `+backward` includes the gradients of all inputs.
+Each case in `cases/` is checked against PyTorch's result and then timed. In a round each library runs a short burst,
+whose time is that of its median call. A ratio is PyTorch's time over danlu's, and the round with the median ratio is
+shown. A name that ends in `+backward` includes the gradients of all inputs.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ import statistics
 import sys
 
 import numpy as np
-from harness import Worker, WorkerError, add_isa_option, command_line, take_turns
+from harness import Worker, WorkerError, add_isa_option, command_line, turns
 
 BURST_SECONDS = 0.012
 FLOOR = 0.8  # no case should be below this ratio
@@ -66,7 +67,8 @@ def main() -> None:
             if failure:
                 failures[name] = failure
                 continue
-            own, other = take_turns(workers, options.rounds, BURST_SECONDS, options.busy)
+            rounds = sorted(turns(workers, options.rounds, BURST_SECONDS, options.busy), key=lambda t: t[1] / t[0])
+            own, other = rounds[(len(rounds) - 1) // 2]
             ratios[name] = other / own
             print(f"{name:76} {own * 1e6:10.1f} {other * 1e6:10.1f} {other / own:6.2f}", flush=True)
     if ratios:

@@ -18,4 +18,11 @@ struct ResamplingPass {
 // Each of `items` consecutive items goes through all passes. Arguments: the input and the output, Float32 or Float64.
 KernelPtr make_resampling(Dtype dtype, int64_t items, std::vector<ResamplingPass> passes);
 
+// Bilinear samples of channels-last images, which are zero outside. Arguments: the images, the column and the row of
+// each point as contiguous (batch, points), and the output (batch, points, channels). Float32 or Float64.
+struct PointSampling {
+  int64_t batch, channels, height, width, points;
+};
+KernelPtr make_point_sampling(Dtype dtype, const PointSampling& shape);
+
 }  // namespace danlu

@@ -5,6 +5,7 @@ from support.compare import assert_same
 import danlu
 from danlu._ops.precision import PRECISIONS
 from danlu._ops.registry import NAMESPACES
+from danlu.amp import _kept_casts
 
 
 def test_autocast_narrows_products_and_widens_losses():
@@ -29,6 +30,56 @@ def test_a_cached_cast_follows_a_change_of_the_weight():
         first = w @ w
         w.data.mul_(2)
         assert (first.item(), (w @ w).item()) == (1, 4)
+
+
+def _scores(layer, **options):
+    with danlu.no_grad(), danlu.autocast("cpu", **options):
+        return layer(danlu.ones(1, 4)).tolist()
+
+
+def test_casts_of_unchanged_weights_outlive_their_block_until_a_write():
+    danlu.clear_autocast_cache()
+    layer = danlu.nn.Linear(4, 2, bias=False)
+    for value, write in enumerate([danlu.nn.init.constant_, lambda w, value: w.data.fill_(value)], 1):
+        write(layer.weight, value)
+        assert (_scores(layer), _kept_casts.held_bytes()) == ([[4 * value] * 2], 0)
+        assert (_scores(layer), _scores(layer), _kept_casts.held_bytes()) == (*[[[4 * value] * 2]] * 2, 16)
+    with danlu.autocast("cpu"):
+        layer(danlu.ones(1, 4)).sum().backward()
+    assert layer.weight.grad.tolist() == [[1] * 4] * 2
+    layer.weight.detach().numpy()[:] = 3
+    assert _scores(layer) == [[12, 12]]
+    del layer
+    assert _kept_casts.held_bytes() == 0
+
+
+def test_no_cast_is_kept_beyond_the_limit_or_without_the_cache(monkeypatch):
+    danlu.clear_autocast_cache()
+    monkeypatch.setattr(_kept_casts, "LIMIT_BYTES", 20)
+    layers = [danlu.nn.Linear(4, 2, bias=False).requires_grad_(False) for _ in range(2)]
+    for cache_enabled, held in ((False, 0), (True, 16)):
+        for layer in layers * 3:
+            _scores(layer, cache_enabled=cache_enabled)
+        assert _kept_casts.held_bytes() == held
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_recurrent_layers_follow_autocast(kind, dtype):
+    def run(library, dtype):
+        library.manual_seed(0)
+        layer, x = getattr(library.nn, kind)(4, 5), library.randn(3, 4).bfloat16().to(getattr(library, dtype))
+        with library.autocast("cpu"):
+            y = layer(x)
+        y = y[0] if isinstance(y, tuple) else y
+        y.sum().backward()
+        return y, next(layer.parameters()).grad
+
+    # PyTorch's LSTM narrows float32 too, but only where the CPU has bfloat16.
+    ours, theirs = run(danlu, dtype), run(torch, "bfloat16" if kind == "LSTM" else dtype)
+    for own, other in zip(ours, theirs, strict=True):
+        assert str(own.dtype) == str(other.dtype)
+        assert own.flatten().tolist() == pytest.approx(other.flatten().tolist(), abs=0.03, rel=0.03)
 
 
 def test_the_cuda_spellings_warn_and_stay_off():

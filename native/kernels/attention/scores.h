@@ -7,6 +7,7 @@
 #include "kernels/attention.h"
 #include "kernels/products/microkernel.h"
 #include "kernels/products/packing.h"
+#include "kernels/products/rows.h"
 #include "runtime/memory.h"
 #include "runtime/threads.h"
 #include "simd/math.h"
@@ -36,8 +37,8 @@ void multiply(int64_t rows, int64_t columns, int64_t depth, Matrix<T> a, const T
     const int64_t width = std::min(products::kPanel<T>, columns - column);
     const int64_t height = products::even_part(rows, products::tile_rows<T>(width));
     tile.b = b + column;
-    for (int64_t row = 0; row < rows; row += height) {
-      const int64_t count = std::min(height, rows - row);
+    for (int64_t row = 0, count; row < rows; row += count) {
+      count = products::next_rows(rows - row, height);
       for (int64_t r = 0; r < count; ++r) tile.a[r] = a.at(row + r, 0), tile.c[r] = c + (row + r) * c_stride + column;
       products::multiply_tile(tile, count, width);
     }

@@ -1,6 +1,7 @@
 // Convolution as the microkernel sees it: a tile's rows are pixels, its columns channels, and its blocks the taps. The
 // images are read where they lie, region by region, so padding is neither stored nor multiplied.
 #include "kernels/convolution/methods.h"
+#include "kernels/products/rows.h"
 
 namespace danlu::convolution {
 namespace {
@@ -23,8 +24,8 @@ struct PanelLayout {
     int64_t group, first, columns;  // `first` counts from the group's first channel
   };
   Panel operator[](int64_t index) const {
-    const int64_t first = index % per_group * width;
-    return {index / per_group, first, std::min(width, channels - first)};
+    const int64_t group = index < per_group ? 0 : index / per_group, first = (index - group * per_group) * width;
+    return {group, first, std::min(width, channels - first)};
   }
 
   // The filters of a few source channels are transposed into rows[channel][tap][width], which then go to their taps.
@@ -128,14 +129,24 @@ class DirectImages final : public SweepKernel {
     // A sum that is rounded must be finished in one go.
     const int64_t depth =
         even_part(all, kNarrow<S> ? all : kBlocking.cached_bytes * 5 / 4 / (s.taps * width * sizeof(T)), kLanes<T>);
-    Scratch<Block> taps(s.taps);
+    // Narrow tiles spend as long on starting a block as on a few channels, so those become blocks of their own.
+    const bool listed = simd::kVectorBytes == 32 && all > 1 && all < 8;
+    Scratch<Block> taps(s.taps * (listed ? all : 1));
     Tile<T> tile;
     tile.a_step = s.source.channel_stride;
     tile.b_step = width;
     tile.blocks = taps.data();
     tile.paired = kNarrow<Source>;
+    tile.panel_step = panels_.size;
+    const int64_t whole =
+        kNarrow<S> || s.groups > 1 || width < kPanel<T> ? 0 : std::min(panels.end, s.target_channels / width);
+    // Kept weights come from far. This thread's next ones are drawn in meanwhile.
+    if (packed_ && slices == 1 && all > 0) {
+      tile.ahead = packed + thread_count() * (panels.end - panels.begin) * panels_.size;
+      tile.ahead_step = ceil_div(width * sizeof(T), ceil_div(s.pixels(), tile_rows<T>(width)));
+    }
     for (int64_t c = 0; c == 0 || c < all; c += depth) {
-      tile.depth = std::min(depth, all - c);
+      tile.depth = listed ? 1 : std::min(depth, all - c);
       tile.accumulate = c > 0;
       s.each_region(&Axis::segments, [&](const Region& region) {
         const int64_t total = s.batch * region.pixels(), height = even_part(total, tile_rows<T>(width));
@@ -143,13 +154,18 @@ class DirectImages final : public SweepKernel {
         if (share.begin == share.end) return;
         s.list_taps(region, all * width, taps.data());
         for (int64_t t = 0; t < region.taps(); ++t) taps[t].a = words<Source>(taps[t].a);
-        tile.block_count = region.taps();
+        tile.block_count = region.taps() * (listed ? all : 1);
+        for (int64_t t = tile.block_count; listed && t-- > 0;) {
+          taps[t] = {taps[t / all].a + t % all * tile.a_step, taps[t / all].b + t % all * width};
+        }
+        tile.ahead_panel_step = tile.block_count * tile.depth * tile.ahead_step;
         Cursor cursor(s, region, share.begin);
-        for (int64_t pixel = share.begin; pixel < share.end; pixel += height) {
-          const int64_t rows = std::min(height, share.end - pixel);
+        for (int64_t pixel = share.begin, rows; pixel < share.end; pixel += rows) {
+          rows = next_rows(share.end - pixel, height);
           int64_t from[kMaxRows], to[kMaxRows];
           for (int64_t r = 0; r < rows; ++r, cursor.advance()) from[r] = cursor.source, to[r] = cursor.target;
-          for (int64_t p = panels.begin; p < panels.end; ++p) {
+          for (int64_t p = panels.begin; p < panels.end; p += tile.panels) {
+            tile.panels = std::max<int64_t>(whole - p, 1);
             const auto [group, first, columns] = panels_[p];
             const int64_t channel = group * s.target_channels + first;
             const Source* origin = source + (group * s.source_channels + c) * tile.a_step;
@@ -160,6 +176,7 @@ class DirectImages final : public SweepKernel {
             tile.b = packed + (p - panels.begin) * panels_.size + c * width;
             tile.bias = bias && c == 0 ? bias + channel : nullptr;
             multiply_tile_into(targets, tile, rows, columns);
+            tile.ahead = static_cast<const char*>(tile.ahead) + tile.panels * tile.ahead_panel_step;
           }
         }
       });

@@ -93,6 +93,7 @@ __attribute__((noinline)) void cast(const void* __restrict source, void* __restr
       const auto bits = bit_cast<simd::Vec<uint32_t>>(v);
       return bit_cast<__m256i>(v != v ? simd::broadcast(0x7fc0u) : (bits + 0x7fff + (bits >> 16 & 1)) >> 16);
     };
+#pragma GCC unroll 2
     for (; i + 16 <= count; i += 16) {
       const __m256i packed = _mm256_packus_epi32(rounded(from + i), rounded(from + i + 8));
       _mm256_storeu_si256(reinterpret_cast<__m256i*>(to + i), _mm256_permute4x64_epi64(packed, 0xd8));

@@ -50,12 +50,24 @@ class Windows {
     at_[1] = pixel / axes[2].outputs % axes[1].outputs;
     at_[0] = pixel / axes[2].outputs / axes[1].outputs;
     enter_row();
+    const PoolingAxis& axis = axes[2];
+    if (const int64_t room = axis.size + axis.padding - (axis.kernel - 1) * axis.dilation; axis.kernel && room > 0) {
+      first_inner_ = (axis.padding + axis.stride - 1) / axis.stride;
+      end_inner_ = std::min(axis.outputs, (room + axis.stride - 1) / axis.stride);
+    }
   }
 
   struct Placed {
     std::span<const int64_t> taps;
     int64_t first, divisor;
   };
+
+  // Passes over the windows, `most` at most, that follow the last one in its row and differ only by a stride each.
+  DANLU_INLINE int64_t skip_alike(int64_t most) {
+    const int64_t count = at_[2] > first_inner_ ? std::clamp<int64_t>(end_inner_ - at_[2], 0, most) : 0;
+    at_[2] += count;
+    return count;
+  }
 
   DANLU_INLINE Placed next() {
     if (at_[2] == axes_[2].outputs) {
@@ -94,6 +106,7 @@ class Windows {
   size_t tap_count_ = 0;
   int64_t at_[3], depth_ = -1, height_ = -1, listed_width_ = -1;
   int64_t row_first_, row_divisor_;
+  int64_t first_inner_ = 0, end_inner_ = 0;  // the windows of a row that no padding cuts
 };
 
 // What does not depend on the dtype.
@@ -248,11 +261,15 @@ class PoolingKernel : public PoolingBase {
   __attribute__((noinline)) void for_each_window(const Slab slab, int64_t begin, int64_t end, F f) const {
     if (begin == end) return;
     Windows windows(p_.axes, most_taps_, begin);
-    for (int64_t pixel = begin; pixel < end; ++pixel) {
-      const Windows::Placed placed = windows.next();
-      for_each_vector<T>(slab.channels, [&](int64_t channel, int64_t count) DANLU_ALWAYS {
-        f(Window{placed, pixel, channel, count, placed.first * slab.stride + channel, pixel * slab.stride + channel});
-      });
+    const int64_t stride = p_.axes[2].stride;
+    for (int64_t pixel = begin; pixel < end;) {
+      Windows::Placed placed = windows.next();
+      for (const int64_t last = pixel + windows.skip_alike(end - pixel - 1); pixel <= last;
+           ++pixel, placed.first += stride) {
+        for_each_vector<T>(slab.channels, [&](int64_t channel, int64_t count) DANLU_ALWAYS {
+          f(Window{placed, pixel, channel, count, placed.first * slab.stride + channel, pixel * slab.stride + channel});
+        });
+      }
     }
   }
 

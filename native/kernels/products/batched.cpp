@@ -63,9 +63,9 @@ class BatchedProduct final : public Kernel {
     const int64_t offset = index * m * n;
     Matrix<S> a{arguments[0].as<S>(), a_strides[rank], a_strides[rank + 1]};
     Matrix<S> b{arguments[1].as<S>(), b_strides[rank], b_strides[rank + 1]};
-    for (size_t dim = rank; dim-- > 0; index /= batch[dim]) {
-      a.data += index % batch[dim] * a_strides[dim];
-      b.data += index % batch[dim] * b_strides[dim];
+    for (size_t dim = rank; dim-- > 0;) {
+      const int64_t outer = dim ? index / batch[dim] : 0, own = index - outer * batch[dim];
+      a.data += own * a_strides[dim], b.data += own * b_strides[dim], index = outer;
     }
     Product<S> product{m, n, k, a, b, nullptr, n, false, epilogue.from(offset, 0)};
     if (packed_) product.packed_b = arguments[1].as<T>();

@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "kernels/products/parts.h"
+#include "kernels/products/rows.h"
 
 namespace danlu::products {
 namespace {
@@ -48,13 +49,13 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
     tile.ahead = p.m > p.n ? p.a.at(0, p.k) : p.b.at(p.k, 0);
   }
   tile.ahead_panel_step = draw_slab ? tile.depth * tile.ahead_step : b.ahead ? tile.panel_step * sizeof(T) : 0;
-  for (int64_t i = 0, pass = 0; i < p.m; i += height, ++pass) {
-    const int64_t rows = std::min(height, p.m - i);
+  for (int64_t i = 0, pass = 0, rows; i < p.m; i += rows, ++pass) {
+    rows = next_rows(p.m - i, height);
     const bool stripped = kNarrow<S> && !a.data;
     if (stripped) pack_left(strip, strip_stride, p.a.from(i, 0), rows, p.k);
     for (int64_t r = 0; r < rows; ++r) {
       tile.a[r] = stripped ? strip + r * strip_stride : a.at(i + r, 0);
-      if (draw_a) prefetch(p.a.at(i + height + r, 0), p.k);
+      if (draw_a) prefetch(p.a.at(i + rows + r, 0), p.k);
       const int64_t later = (i + 2 * height + r) * p.c_stride;
       if (draw_c) p.rounded ? prefetch(p.rounded + later, p.n) : prefetch(p.c + later, p.n);
     }

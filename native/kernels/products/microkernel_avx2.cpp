@@ -17,54 +17,86 @@ namespace {
 #define DANLU_AT_C "64"
 #define DANLU_AT_A_STEP "136"
 #define DANLU_AT_DEPTH "152"
+#define DANLU_AT_BLOCK_COUNT "168"
 #define DANLU_AT_BIAS "176"
 #define DANLU_AT_ACCUMULATE "184"
 #define DANLU_AT_AHEAD_STEP "200"
 #define DANLU_AT_RESIDUAL "232"
 #define DANLU_AT_RELU "240"
-static_assert(offsetof(Tile<float>, c) == 64 && offsetof(Tile<float>, a_step) == 136 &&
-              offsetof(Tile<float>, depth) == 152 && offsetof(Tile<float>, bias) == 176 &&
-              offsetof(Tile<float>, accumulate) == 184 && offsetof(Tile<float>, ahead_step) == 200 &&
-              offsetof(Tile<float>, residual) == 232 && offsetof(Tile<float>, relu) == 240);
+static_assert(offsetof(Tile<float>, block_count) == 168 && offsetof(Tile<float>, c) == 64 &&
+              offsetof(Tile<float>, a_step) == 136 && offsetof(Tile<float>, depth) == 152 &&
+              offsetof(Tile<float>, bias) == 176 && offsetof(Tile<float>, accumulate) == 184 &&
+              offsetof(Tile<float>, ahead_step) == 200 && offsetof(Tile<float>, residual) == 232 &&
+              offsetof(Tile<float>, relu) == 240);
 
+// clang-format off
 // Repeats `text` for each row: \r is its number, \a its pointer into A, and \s and \t are its two sums.
-#define DANLU_ROW(r, s, t, text)                                                                           \
-  ".if " #r " < %c[rows]\n.irp r," #r "\n.irp a,%[a" #r "]\n.irp s,%%ymm" #s "\n.irp t,%%ymm" #t "\n" text \
-  "\n.endr\n.endr\n.endr\n.endr\n.endif\n"
-#define DANLU_ROWS(text)                                                                                  \
-  DANLU_ROW(0, 4, 5, text)                                                                                \
-  DANLU_ROW(1, 6, 7, text) DANLU_ROW(2, 8, 9, text) DANLU_ROW(3, 10, 11, text) DANLU_ROW(4, 12, 13, text) \
-      DANLU_ROW(5, 14, 15, text)
+#define DANLU_ROW(r, s, t, text)                                                               \
+  ".if " #r " < %c[rows]\n"                                                                    \
+  ".irp r," #r "\n.irp a,%[a" #r "]\n.irp s,%%ymm" #s "\n.irp t,%%ymm" #t "\n" text "\n"       \
+  ".endr\n.endr\n.endr\n.endr\n.endif\n"
+#define DANLU_ROWS(text)                                                                       \
+  DANLU_ROW(0, 4, 5, text) DANLU_ROW(1, 6, 7, text) DANLU_ROW(2, 8, 9, text)                   \
+  DANLU_ROW(3, 10, 11, text) DANLU_ROW(4, 12, 13, text) DANLU_ROW(5, 14, 15, text)
 
 // Points `at` to a row of C.
 #define DANLU_C "mov " DANLU_AT_C " + 8 * \\r(%[tile]), %[at]\n"
 
-// One turn of the loop over the sum. `steps` lists the numbers from 0 to `count` - 1.
-#define DANLU_TURN(steps, count)                                                           \
-  ".irp u," steps                                                                          \
-  "\n"                                                                                     \
-  ".if %c[every]\n.if \\u %% (%c[every] + !%c[every]) == 0\n"                              \
-  "prefetcht1 (%[ahead])\n"                                                                \
-  ".if " count " > 1\nadd %[ahead_step], %[ahead]\n.else\nadd " DANLU_AT_AHEAD_STEP        \
-  "(%[tile]), %[ahead]\n.endif\n"                                                          \
-  ".endif\n.endif\n"                                                                       \
-  "vmovups 64 * \\u * %c[dense_b](%[b]), %%ymm0\n"                                         \
-  "vmovups 64 * \\u * %c[dense_b] + 32(%[b]), %%ymm1\n" DANLU_ROWS(                        \
-      "vbroadcastss 4 * \\u * %c[unit_a](\\a, %[at], 4), %%ymm2\n"                         \
-      "vfmadd231ps %%ymm0, %%ymm2, \\s\n"                                                  \
-      "vfmadd231ps %%ymm1, %%ymm2, \\t") ".if !%c[unit_a]\nadd " DANLU_AT_A_STEP           \
-                                         "(%[tile]), %[at]\n.endif\n"                      \
-                                         ".if !%c[dense_b]\nadd %[b_step], %[b]\n.endif\n" \
-                                         ".endr\n"                                         \
-                                         ".if %c[unit_a]\nadd $" count                     \
-                                         ", %[at]\n.endif\n"                               \
-                                         ".if %c[dense_b]\nadd $64 * " count ", %[b]\n.endif\n"
+// Adds the products of a row of B, in ymm0 and ymm1, and the column of A that lies `offset` bytes after `at`.
+#define DANLU_STEP(offset)                                                                     \
+  DANLU_ROWS("vbroadcastss " offset "(\\a, %[at], 4), %%ymm2\n"                                \
+             "vfmadd231ps %%ymm0, %%ymm2, \\s\n"                                               \
+             "vfmadd231ps %%ymm1, %%ymm2, \\t")
 
-// `Every` so many steps one line of `tile.ahead` is drawn in; none if it is 0.
-template <int Rows, bool UnitA, bool DenseB, int Every>
+// So many steps within a block. `steps` lists the numbers from 0 to `count` - 1.
+#define DANLU_TURN(steps, count)                                                               \
+  ".irp u," steps "\n"                                                                         \
+  "  .if %c[every] && \\u %% (%c[every] + !%c[every]) == 0\n"                                  \
+  "    prefetcht1 (%[ahead])\n"                                                                \
+  "    .if " count " > 1\n"                                                                    \
+  "      add %[ahead_step], %[ahead]\n"                                                        \
+  "    .else\n"                                                                                \
+  "      add " DANLU_AT_AHEAD_STEP "(%[tile]), %[ahead]\n"                                     \
+  "    .endif\n"                                                                               \
+  "  .endif\n"                                                                                 \
+  "  vmovups 64 * \\u * %c[dense_b](%[b]), %%ymm0\n"                                           \
+  "  vmovups 64 * \\u * %c[dense_b] + 32(%[b]), %%ymm1\n"                                      \
+     DANLU_STEP("4 * \\u * %c[unit_a]")                                                        \
+  "  .if !%c[unit_a]\n add " DANLU_AT_A_STEP "(%[tile]), %[at]\n .endif\n"                     \
+  "  .if !%c[dense_b]\n add %[b_step], %[b]\n .endif\n"                                        \
+  ".endr\n"                                                                                    \
+  ".if %c[unit_a]\n add $" count ", %[at]\n .endif\n"                                          \
+  ".if %c[dense_b]\n add $64 * " count ", %[b]\n .endif\n"
+
+// So many blocks of one step each. `ahead` holds the start of B.
+#define DANLU_LISTED_TURN(steps, count)                                                        \
+  ".irp u," steps "\n"                                                                         \
+  "  mov 16 * \\u(%[block]), %[at]\n"                                                          \
+  "  mov 16 * \\u + 8(%[block]), %[b]\n"                                                       \
+  "  vmovups (%[ahead], %[b], 4), %%ymm0\n"                                                    \
+  "  vmovups 32(%[ahead], %[b], 4), %%ymm1\n"                                                  \
+     DANLU_STEP("0")                                                                           \
+  ".endr\n"                                                                                    \
+  "add $16 * " count ", %[block]\n"
+
+// Makes `k` steps with one of the two kinds of turn: eight at a time, then four, then the rest.
+#define DANLU_STEPS(turn)                                                                      \
+  "sub $8, %[k]\n jl 4f\n"                                                                     \
+  ".p2align 4\n"                                                                               \
+  "3:\n" turn("0,1,2,3,4,5,6,7", "8") "sub $8, %[k]\n jge 3b\n"                                \
+  "4:\n and $7, %[k]\n jz 7f\n"                                                                \
+  "test $4, %[k]\n jz 5f\n" turn("0,1,2,3", "4") "sub $4, %[k]\n jz 7f\n"                      \
+  "5:\n" turn("0", "1") "dec %[k]\n jnz 5b\n"                                                  \
+  "7:\n"
+// clang-format on
+
+// `Every` so many steps one line of `tile.ahead` is drawn in; none if it is 0. `Listed` is for a depth of 1.
+template <int Rows, bool UnitA, bool DenseB, int Every, bool Listed = false>
 void written_tile(const Tile<float>& tile) {
   const int64_t b_step = tile.b_step * sizeof(float), ahead_step = Every * tile.ahead_step;
   const Block* const end = tile.blocks + tile.block_count;
+  // A short sum is over before its own part of C could arrive, so it asks for that of a later panel.
+  const int64_t lead = tile.panels > 2 && tile.depth * tile.block_count < 48 ? 128 : 0;
   for (int64_t panel = 0; panel < tile.panels; ++panel) {
     const float* const first = tile.b + panel * tile.panel_step;
     auto ahead = reinterpret_cast<intptr_t>(tile.ahead) + panel * tile.ahead_panel_step;
@@ -81,33 +113,26 @@ void written_tile(const Tile<float>& tile) {
         "vmovups (%[at], %[k]), %%ymm0\n"
         "vmovups 32(%[at], %[k]), %%ymm1\n"
         "1:\n"
+        "add %[lead], %[k]\n"
         DANLU_ROWS("vmovaps %%ymm0, \\s\nvmovaps %%ymm1, \\t\n" DANLU_C "prefetcht0 60(%[at], %[k])")
-        "jmp 7f\n"
 
-        "2:\n"  // A block: eight steps at a time, and then the rest.
+        ".if %c[listed]\n"
+        "mov %[first], %[ahead]\n"
+        "mov " DANLU_AT_BLOCK_COUNT "(%[tile]), %[k]\n"
+        DANLU_STEPS(DANLU_LISTED_TURN)
+        ".else\n"
+        "jmp 7f\n"
+        "2:\n"
         "mov (%[block]), %[at]\n"
         "mov 8(%[block]), %[b]\n"
         "shl $2, %[b]\n"
         "add %[first], %[b]\n"
         "add $16, %[block]\n"
         "mov " DANLU_AT_DEPTH "(%[tile]), %[k]\n"
-        "sub $8, %[k]\n"
-        "jl 4f\n"
-        ".p2align 4\n"
-        "3:\n"
-        DANLU_TURN("0,1,2,3,4,5,6,7", "8")
-        "sub $8, %[k]\n"
-        "jge 3b\n"
-        "4:\n"
-        "add $8, %[k]\n"
-        "jz 7f\n"
-        "5:\n"
-        DANLU_TURN("0", "1")
-        "dec %[k]\n"
-        "jnz 5b\n"
-        "7:\n"
+        DANLU_STEPS(DANLU_TURN)
         "cmp %[end], %[block]\n"
         "jne 2b\n"
+        ".endif\n"
 
         "mov %[column], %[k]\n"
         "cmpb $0, " DANLU_AT_ACCUMULATE "(%[tile])\n"
@@ -130,7 +155,8 @@ void written_tile(const Tile<float>& tile) {
         : [tile] "r"(&tile), [a0] "r"(tile.a[0]), [a1] "r"(tile.a[1]), [a2] "r"(tile.a[2]), [a3] "r"(tile.a[3]),
           [a4] "r"(tile.a[Rows > 4 ? 4 : 0]), [a5] "r"(tile.a[Rows > 5 ? 5 : 0]),
           [first] "m"(first), [end] "m"(end), [column] "m"(column), [b_step] "m"(b_step), [ahead_step] "m"(ahead_step),
-          [rows] "i"(Rows), [unit_a] "i"(int{UnitA}), [dense_b] "i"(int{DenseB}), [every] "i"(Every)
+          [rows] "i"(Rows), [unit_a] "i"(int{UnitA}), [dense_b] "i"(int{DenseB}), [every] "i"(Every),
+          [listed] "i"(int{Listed}), [lead] "m"(lead)
         : "cc", "memory", "xmm0", "xmm1", "xmm2", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11",
           "xmm12", "xmm13", "xmm14", "xmm15");
     // clang-format on
@@ -144,9 +170,13 @@ constexpr auto kWrittenTiles = []<int... I>(std::integer_sequence<int, I...>) {
   return std::array{&written_tile<kFewestWrittenRows + I / 12, (I & 1) != 0, (I & 2) != 0, kEvery[I / 4 % 3]>...};
 }(std::make_integer_sequence<int, 36>{});
 
+constexpr std::array kListedTiles{&written_tile<4, true, true, 0, true>, &written_tile<5, true, true, 0, true>,
+                                  &written_tile<6, true, true, 0, true>};
+
 }  // namespace
 
 void multiply_written_tile(const Tile<float>& tile, int64_t rows) {
+  if (tile.depth == 1) return kListedTiles[rows - kFewestWrittenRows](tile);
   const int drawing = (tile.ahead_step > 0) + (tile.ahead_step > 16);
   kWrittenTiles[(rows - kFewestWrittenRows) * 12 + drawing * 4 + (tile.b_step == kPanel<float>)*2 + (tile.a_step == 1)](
       tile);

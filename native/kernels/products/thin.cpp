@@ -97,12 +97,17 @@ void multiply_vectors(const Product<S>& p) {
   for (int64_t k = 0; k < p.k;) {
     const int64_t end = std::min(p.k, k + 4 * kDotDepth);
     Vec<T> sums[4] = {};
-    const auto add = [&](Vec<T>& sum, int64_t count) DANLU_ALWAYS {
-      sum = simd::fma(simd::read(p.a.data + k, count), simd::read(p.b.data + k, count), sum);
-      k += count;
-    };
-    while (k + 4 * lanes <= end) add(sums[0], lanes), add(sums[1], lanes), add(sums[2], lanes), add(sums[3], lanes);
-    while (k < end) add(sums[0], std::min(lanes, end - k));
+    const S *a = p.a.data, *b = p.b.data;
+    for (; k + 4 * lanes <= end; k += 4 * lanes) {
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < 4; ++v) {
+        sums[v] = simd::fma(simd::read(a + k + v * lanes, lanes), simd::read(b + k + v * lanes, lanes), sums[v]);
+      }
+    }
+    for (int64_t count; k < end; k += count) {
+      count = std::min(lanes, end - k);
+      sums[0] = simd::fma(simd::read(a + k, count), simd::read(b + k, count), sums[0]);
+    }
     total += simd::reduce_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
   }
   *p.c = total;

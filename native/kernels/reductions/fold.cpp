@@ -112,8 +112,21 @@ template <class S, class R, class T = Total<S>>
 __attribute__((noinline)) void fold_columns(const S* x, int64_t length, int64_t stride, int64_t width, T* out) {
   constexpr int64_t leaf = 16;
   if (length <= leaf) {
-    return for_each_window<T>(0, width, [&](auto window) {
+    // Four vectors at a time, so that their sums do not wait for each other.
+    constexpr int64_t n = kLanes<T>;
+    int64_t j = 0;
+    for (; std::is_same_v<T, float> && j + 4 * n <= width; j += 4 * n) {
+      Vec<T> totals[4];
+      for (auto& total : totals) total = broadcast(R::template kIdentity<T>);
+#pragma GCC unroll 1
+      for (int64_t i = 0; i < length; ++i) {
+        for (int v = 0; v < 4; ++v) totals[v] = R::combine(totals[v], mapped<R>(x + i * stride + j + v * n, n));
+      }
+      for (int v = 0; v < 4; ++v) store(out + j + v * n, totals[v]);
+    }
+    return for_each_window<T>(j, width, [&](auto window) {
       Vec<T> total = broadcast(R::template kIdentity<T>);
+#pragma GCC unroll 1
       for (int64_t i = 0; i < length; ++i)
         total = R::combine(total, mapped<R>(x + i * stride + window.offset, window.count));
       window.store(out, total);

@@ -90,8 +90,16 @@ def _family(name: str, contents: str, make: Callable[[Spec], Tensor]) -> None:
         pin_memory: bool = False,
         memory_format: devices.memory_format | None = None,
     ) -> Tensor:
-        shape: Any = sizes if size is None and len(sizes) > 1 else given_size(sizes, size)  # new_spec checks them
-        result = make(new_spec(shape, dtype, device, layout, memory_format))
+        shape: Any = sizes
+        for n in sizes:
+            if type(n) is not int:
+                shape = None
+        if not shape or size is not None:
+            shape = given_size(sizes, size)
+        if dtype is layout is device is memory_format is None:
+            result = make(contiguous(shape, dtypes.get_default_dtype(), devices.get_default_device()))
+        else:
+            result = make(new_spec(shape, dtype, device, layout, memory_format))
         return result.requires_grad_() if requires_grad else result
 
     def like(

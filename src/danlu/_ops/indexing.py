@@ -224,7 +224,7 @@ def _viewed(x: Tensor, index: Any) -> tuple[Tensor, dict[int, Tensor]]:
             if item is not None:
                 remaining[dim] = as_tensor([item], device="cpu")
             dim, dropped = dim + 1, dropped - 1
-        elif isinstance(item, Tensor):
+        elif type(item) is not int and isinstance(item, Tensor):
             remaining[dim] = item
             dim += item.ndim if _is_mask(item) else 1
         else:
@@ -257,7 +257,7 @@ def _are_positions(items: tuple[Any, ...]) -> bool:
     for item in items:
         if type(item) is not Tensor or item._spec.dtype is not dtypes.int64 or not item._spec.ndim:
             return False
-    return bool(items)
+    return True
 
 
 @operator(METHOD, name="__getitem__")
@@ -267,7 +267,8 @@ def getitem(self: Tensor, index: Any) -> Tensor:
             return _selected(self, 0, index, 0)
         if type(index) is slice:
             return _sliced(self, 0, index)
-        if _are_positions(items := index if type(index) is tuple else (index,)) and len(items) <= self._spec.ndim:
+        items = index if type(index) is tuple else (index,)
+        if items and type(items[0]) is Tensor and _are_positions(items) and len(items) <= self._spec.ndim:
             return bind(Index, (self, *items))
     x, remaining = _viewed(self, index)
     if remaining:

@@ -77,8 +77,9 @@ def tensor_list(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         raise TypeError(f"expected a list or tuple of tensors, but got a {type(tensors).__name__}.")
     if not tensors:
         raise ValueError("expected at least one tensor.")
-    for position, x in enumerate(tensors):
+    for x in tensors:
         if not isinstance(x, Tensor):
+            position = [own is x for own in tensors].index(True)
             raise TypeError(f"expected tensors, but element {position} is a {type(x).__name__}.")
     return tuple(tensors)
 
@@ -87,6 +88,13 @@ def tensor_list(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Joins tensors along an existing dimension. Those of shape (0,) fit anywhere."""
     parts = tensor_list(tensors)
+    ndim = parts[0]._spec.ndim
+    for x in parts:
+        if x._spec.ndim != ndim:
+            break
+    else:
+        if type(dim) is int and ndim > 1 and -ndim <= dim < ndim:
+            return bind(Cat, parts, (dim % ndim,))
     ranks = set(map(_NDIM, parts))
     ndim = max(ranks)
     if len(ranks) > 1 or not ndim:

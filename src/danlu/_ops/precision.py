@@ -48,12 +48,19 @@ def following_autocast(function: Callable[..., Any], name: str) -> Callable[...,
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        for stage in local.mode.interceptors:
-            if (whole_call := getattr(stage, "whole_call", None)) is not None:
-                return whole_call(precision, function, args, kwargs)
-        return function(*args, **kwargs)
+        if not local.mode.interceptors:
+            return function(*args, **kwargs)
+        return call_as_whole(precision, function, args, kwargs)
 
     return call
+
+
+def call_as_whole(precision: Precision, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """`function` of these arguments, which autocast casts to `precision` if it is on."""
+    for stage in local.mode.interceptors:
+        if (whole_call := getattr(stage, "whole_call", None)) is not None:
+            return whole_call(precision, function, args, kwargs)
+    return function(*args, **kwargs)
 
 
 def without_autocast() -> tuple[Interceptor, ...]:

@@ -53,7 +53,7 @@ def _one_step(mode: str, input: Tensor, state: State, weights: LayerWeights) -> 
         raise RuntimeError(f"the state must be {wanted}, but is {[tuple(part.shape) for part in state]}.")
     if input.ndim == 1:
         return [part[0] for part in _one_step(mode, input[None], [part[None] for part in state], weights)]
-    return run_layer(Course(mode, False, (input.shape[0],)), input, state, weights)[1]
+    return run_layer(Course(mode, False, (input.shape[0],)), input, state, weights, lone=True)[1]
 
 
 @operator(DANLU)

@@ -14,6 +14,7 @@ from danlu._core.primitive import FLOATS, Call, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.joining import stack
+from danlu._ops.precision import Precision, call_as_whole
 from danlu._ops.recurrent_formulas import (
     CELLS,
     ON_TENSORS,
@@ -146,10 +147,27 @@ class RecurrenceGradient(Primitive):
         return xp.stack([by_input, by_hidden] if course.mode == "GRU" else [by_input]), xp.stack(d_first)
 
 
-def run_layer(course: Course, x: Tensor, state: State, weights: LayerWeights) -> tuple[Tensor, State]:
-    """The output at every step and the last state, from states of shape (batch, size)."""
+def run_layer(
+    course: Course, x: Tensor, state: State, weights: LayerWeights, lone: bool = False
+) -> tuple[Tensor, State]:
+    """The output at every step and the last state, from states of shape (batch, size). A `lone` step is a cell's.
+
+    Autocast gives PyTorch's dtypes: its 16-bit type, except that a GRU and an LSTM's cell keep a state of float32.
+    """
+    if not local.mode.interceptors or weights.projection is not None:
+        return _run_layer(course, x, state, weights)
+
+    def run(x: Tensor, *others: Any) -> tuple[Tensor, State]:
+        return _run_layer(course, x, list(others[: len(state)]), LayerWeights(*others[len(state) :]))
+
+    keeps = state[-1].dtype is dtypes.float32 and (course.mode == "GRU" or (course.mode == "LSTM" and lone))
+    y, last = call_as_whole(Precision.SINGLE if keeps else Precision.NARROW, run, (x, *state, *weights), {})
+    return y, last
+
+
+def _run_layer(course: Course, x: Tensor, state: State, weights: LayerWeights) -> tuple[Tensor, State]:
     w_ih, w_hh, b_ih, b_hh, projection = weights
-    one_dtype = all(tensor is None or tensor.dtype is x.dtype for tensor in (*state, *weights))  # autocast may mix them
+    one_dtype = all(tensor is None or tensor.dtype is x.dtype for tensor in (*state, *weights))
     x = x.contiguous()
     if projection is not None or not one_dtype or not x.is_floating_point() or (b_ih is None) != (b_hh is None):
         return course.sweep(ON_TENSORS, x, state, weights)[:2]

@@ -35,6 +35,12 @@ def view(
     input: Tensor, *shape: Sizes | dtypes.dtype, size: Sizes | None = None, dtype: dtypes.dtype | None = None
 ) -> Tensor:
     """The same memory under another shape, in which one size may be -1, or read as another dtype."""
+    for n in shape:
+        if type(n) is not int:
+            break
+    else:
+        if shape and size is dtype is None:
+            return bind(views.Reshape, (input,), (shape,))
     if shape and isinstance(shape[0], dtypes.dtype):
         dtype = shape[0]
     if dtype is not None:
@@ -144,9 +150,9 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 @operator()
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. A vector or a scalar stays as it is."""
-    if input._spec.ndim > 2:
+    if (ndim := input._spec.ndim) > 2:
         raise RuntimeError(f"expected at most 2 dimensions, but the shape is {tuple(input.shape)}. Use transpose().")
-    return _reversed(input)
+    return bind(views.Permute, (input,), ((1, 0)[2 - ndim :],))
 
 
 @attribute("T")

@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from danlu._core import dtypes
+from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.geometry import as_sizes
-from danlu._core.primitive import FLOATS, require
+from danlu._core.modes import local
+from danlu._core.primitive import FLOATS, Primitive, require
+from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.creation import arange, linspace
 from danlu._ops.joining import stack
@@ -57,6 +60,28 @@ class _Ruler:
         return [(below, below + 1 - point), (below + 1, point - below)]
 
 
+class SamplePoints(Primitive):
+    """Bilinear samples of (N, C, H, W) at the columns `x` and rows `y`, each (N, h, w). Outside lie zeros.
+
+    It is `grid_sample`'s commonest case in one pass, for calls that need no gradient.
+    """
+
+    def infer(self, image: Spec, x: Spec, y: Spec) -> Spec:
+        return image.like((*image.shape[:2], *x.shape[1:]))
+
+    def compute(self, xp: ArrayModule, image: Array, x: Array, y: Array) -> Array:
+        bordered, batch = xp.pad(image, [(0, 0), (0, 0), (1, 1), (1, 1)]), xp.arange(len(image))[:, None, None]
+
+        def taps(at: Array, size: int) -> list[tuple[Array, Array]]:
+            below = xp.floor(at)
+            places = [xp.clip(xp.nan_to_num(below + tap), -1, size).astype(xp.int64) + 1 for tap in (0, 1)]
+            return [(places[0], below + 1 - at), (places[1], at - below)]
+
+        rows, columns = taps(y, image.shape[2]), taps(x, image.shape[3])
+        total = sum(bordered[batch, :, i, j] * (v * w)[..., None] for i, v in rows for j, w in columns)
+        return xp.moveaxis(total, -1, 1)
+
+
 def _check_grid(input: Tensor, grid: Tensor, mode: str) -> None:
     rank = input.ndim - 2
     if rank not in (2, 3) or grid.ndim != input.ndim or grid.shape[0] != input.shape[0] or grid.shape[-1] != rank:
@@ -83,6 +108,10 @@ def grid_sample(
     _check_grid(input, grid, mode)
     dtype = dtypes.promote_types(require(input.dtype, FLOATS), require(grid.dtype, FLOATS))
     wide, sizes = dtypes.widened(dtype), input.shape[2:]
+    if mode == "bilinear" and len(sizes) == 2 and not (local.mode.grad and (input.requires_grad or grid.requires_grad)):
+        rulers = [_Ruler(size, padding_mode, bool(align_corners)) for size in reversed(sizes)]
+        x, y = (own.padded(own.in_pixels(at)) for own, at in zip(rulers, grid.to(wide).unbind(-1), strict=True))
+        return bind(SamplePoints, (input.to(wide), x, y)).to(dtype)
     points = grid.to(wide).flatten(1, -2)
     # The result is a sparse matrix times the pixels, as rows. Taps that fall outside read a border of zeros.
     table = constant_pad_nd(input.to(wide).movedim(1, -1).contiguous(), [0, 0, *[1, 1] * len(sizes)]).flatten(0, -2)

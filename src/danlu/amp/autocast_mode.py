@@ -17,6 +17,7 @@ from danlu._core.tensor import Tensor
 from danlu._core.watching import surroundings
 from danlu._core.writes import bind_into
 from danlu._ops.precision import Precision, without_autocast
+from danlu.amp import _kept_casts
 from danlu.amp._policy import NARROWED
 
 __all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
@@ -55,11 +56,11 @@ def _cast(x: Any, dtype: dtypes.dtype) -> Any:
     if local.mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
         return cast(x, dtype)
     if not (_state.caching and _state.outer and x.is_leaf and x.requires_grad) or x._storage.exposed:
-        return cast(x, dtype)
+        return _kept_casts.kept_cast(x, dtype) if _state.caching else cast(x, dtype)
     stamp = (x._storage, x._storage.writes, x._spec, dtype, local.mode.grad)
     known = _state.casts.get(id(x))
     if known is None or known[1] != stamp:
-        known = _state.casts[id(x)] = (x, stamp, cast(x, dtype))
+        known = _state.casts[id(x)] = (x, stamp, _kept_casts.kept_cast(x, dtype))
     return known[2]
 
 
@@ -133,7 +134,7 @@ class autocast:
         setting, _state.caching = _state.outer.pop()
         _apply(self.device, setting)
         if not _state.outer:
-            clear_autocast_cache()
+            _state.casts.clear()
 
     def __call__(self, func: F) -> F:
         @functools.wraps(func)
@@ -179,6 +180,7 @@ def is_autocast_cache_enabled() -> bool:
 def clear_autocast_cache() -> None:
     """Drop the casts of parameters that were kept for reuse."""
     _state.casts.clear()
+    _kept_casts.forget()
 
 
 is_autocast_cpu_enabled = functools.partial(is_autocast_enabled, "cpu")

@@ -1,8 +1,11 @@
 import pytest
+from support.calls import assert_kernel_matches, random
+from support.compare import assert_same
 from support.paths import assert_paths_agree, channels_last, normal, threads
 
 import danlu
 from danlu._ops.resampling import Resample
+from danlu._ops.warping import SamplePoints
 
 F = danlu.nn.functional
 RESIZINGS = {
@@ -44,3 +47,21 @@ def test_lines_and_volumes_agree_with_numpy(layout):
     assert_paths_agree(
         [Resample], lambda x: F.interpolate(x, (7, 3, 9), mode="trilinear"), layout(normal(2, 3, 4, 5, 6))
     )
+
+
+@pytest.mark.parametrize("channels", [0, 1, 3, 37])
+@pytest.mark.parametrize("dtype", [danlu.float32, danlu.float64], ids=str)
+def test_points_are_sampled_as_on_arrays_inside_and_outside(channels, dtype):
+    x, y = (random(3, 40, 30, dtype=dtype, low=-3, high=9, seed=seed) for seed in (0, 1))
+    x[0, 0, :4] = danlu.tensor([float("nan"), float("inf"), -1e30, -1])
+    with threads(3):
+        assert_kernel_matches(SamplePoints, (random(3, channels, 5, 7, dtype=dtype), x, y))
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_sampling_without_gradients_gives_what_it_does_with_them(padding, align_corners):
+    image, grid = random(2, 3, 5, 7), random(2, 4, 6, 2, low=-2, high=2)
+    plain = F.grid_sample(image, grid, "bilinear", padding, align_corners)
+    assert plain.is_contiguous()
+    assert_same(plain, F.grid_sample(image.requires_grad_(), grid, "bilinear", padding, align_corners).detach())

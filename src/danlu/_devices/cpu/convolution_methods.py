@@ -120,7 +120,11 @@ def _mirror_pays(problem: Problem) -> bool:
 def _winograd_pays(problem: Problem) -> bool:
     sliding, channels = problem.sliding, problem.weight.shape[:2]
     plain = problem.kernel == (3, 3) and sliding.stride == sliding.dilation == (1, 1) and sliding.groups == 1
-    if not plain or problem.dtype is dtypes.float64 or any(n < 32 or n % problem.lanes for n in channels):
+    if (
+        not plain
+        or problem.dtype is dtypes.float64
+        or any(n < min(32, 2 * problem.lanes) or n % problem.lanes for n in channels)
+    ):
         return False
     # In multiply-adds for each pair of channels. The constants are the measured cost of the transforms.
     batch, _, height, width = problem.target.shape

@@ -14,6 +14,7 @@ from danlu._devices.cpu.channel_layout import ChannelLayout, has_channels_innerm
 from danlu._native import resampling
 from danlu._ops.resampling import Resample
 from danlu._ops.resampling_taps import taps
+from danlu._ops.warping import SamplePoints
 
 
 @rule(Resample)
@@ -37,3 +38,11 @@ def _resample(call: Call) -> Step | None:
             sizes = replaced(sizes, dim, targets[dim])
     kernel = resampling.resample(layout.dtype._code, items, passes)
     return kernel and Step(kernel, [layout.input(x)], [layout.output(output)])
+
+
+@rule(SamplePoints)
+def _sample_points(call: Call) -> Step | None:
+    (image, x, y), (output,) = call.inputs, call.outputs
+    kernel = resampling.sample_points(image.dtype._code, *image.shape, math.prod(x.shape[1:]))
+    inputs = [image.like().channels_last(), x.like(), y.like()]
+    return kernel and Step(kernel, inputs, [output.stored_as(output.channels_last().strides)])

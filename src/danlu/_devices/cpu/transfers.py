@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from danlu._core import geometry
 from danlu._core.spec import Spec
-from danlu._native import transfers
+from danlu._native import thread_count, transfers
 
 _SHORT_ROW = 4  # elements; a shorter innermost loop trades places with a longer one
 _ENOUGH_TO_SHARE = 16  # steps of a loop
@@ -50,7 +50,9 @@ def transfer(
     sizes, steps = zip(*merged or [(1, (0,) * len(ports))], strict=True)
 
     free = [axis for axis, strides in enumerate(steps) if sizes[axis] > 1 and (strides[0] or not writes_table)]
-    shared = max(free, key=lambda axis: min(sizes[axis], _ENOUGH_TO_SHARE), default=-1)
+    # The outermost loop that divides evenly gives each thread the memory that other kernels give it too.
+    even = [axis for axis in free if sizes[axis] >= _ENOUGH_TO_SHARE or sizes[axis] % thread_count() == 0]
+    shared = even[0] if even else max(free, key=sizes.__getitem__, default=-1)
     native = [transfers.Port(p.position, p.offset, own) for p, own in zip(ports, zip(*steps, strict=True), strict=True)]
     indices = [transfers.Index(port, *chooser[1:]) for port, chooser in zip(native[2:], choosers, strict=True)]
     return transfers.Transfer(sizes, shared, native[0], native[1], indices)
