@@ -16,7 +16,7 @@ from danlu.utils._module_calls import evaluating
 
 
 def compiled(function: Callable[..., Any], enabled: bool) -> Callable[..., Any]:
-    return function
+    return danlu.compile(function) if enabled else function
 
 
 class Evaluator:

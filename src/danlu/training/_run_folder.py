@@ -13,7 +13,6 @@ from typing import IO, Any
 
 import numpy as np
 
-import danlu
 from danlu import serialization
 from danlu.training._files import write_text
 
@@ -105,14 +104,14 @@ class RunFolder:
         if not (self.path / CHECKPOINT).exists():
             return None
         with serialization.safe_globals(_numpy_globals()):
-            return danlu.load(self.path / CHECKPOINT, map_location="cpu")  # type: ignore[no-any-return]
+            return serialization.load(self.path / CHECKPOINT, map_location="cpu")  # type: ignore[no-any-return]
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         path = self.path / CHECKPOINT
         try:
             if self._details is not None:
                 self._write_manifest()
-            danlu.save(checkpoint, path)
+            serialization.save(checkpoint, path)
         except OSError as error:
             kept = "The earlier checkpoint is intact" if path.exists() else "The run has no checkpoint yet"
             raise OSError(error.errno, f"cannot save {path}: {error.strerror or error}. {kept}.") from error

@@ -85,8 +85,8 @@ class Source:
         sampler = getattr(self.batches, "_index_sampler", None)
         inner = getattr(sampler, "sampler", None)
         for owner in (self.batches, self.dataset, sampler, inner):
-            if hasattr(owner, "set_epoch"):
-                owner.set_epoch(number)
+            if set_epoch := getattr(owner, "set_epoch", None):
+                set_epoch(number)
         settled = type(inner if type(sampler) is loading.BatchSampler else sampler) in _SETTLED_SAMPLERS
         return iter(self) if settled or not self.rewinds else OwnStream(lambda: self)
 
