@@ -1,13 +1,15 @@
-"""What programs tell and ask PyTorch's compiler. It never runs here, so the hints do nothing."""
+"""What programs tell and ask PyTorch's compiler. `danlu.compile` runs Python as it is, so it needs no hints."""
 
 from collections.abc import Callable
 from typing import Any
 
+from danlu._graph.compiled import compile
 from danlu._hints import ignore, unchanged
 
 __all__ = [
     "allow_in_graph",
     "assume_constant_result",
+    "compile",
     "cudagraph_mark_step_begin",
     "disable",
     "is_compiling",

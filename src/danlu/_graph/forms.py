@@ -14,20 +14,18 @@ from danlu._devices.cpu.stages import routine_for
 class Form:
     """A call that can be deferred. Its operands are its inputs, and then the target if it has one."""
 
-    __slots__ = ("call", "generator", "numbers", "outputs", "pinned", "tensors", "written")
+    __slots__ = ("call", "generator", "numbers", "outputs", "pinned", "single", "tensors", "written")
 
     def __init__(self, call: Call) -> None:
         count, routine = len(call.inputs), routine_for(call)
-        present = [place for place in range(count) if call.inputs[place] is not None]
-        self.call = call
-        self.numbers = [place for place in present if call.inputs[place].is_number]
-        self.written = list(call.written)  # inputs alone
-        self.tensors = [(place, place in self.written) for place in present if not call.inputs[place].is_number]
-        if call.into:
-            self.tensors.append((count, True))
+        present, written = [place for place in range(count) if call.inputs[place] is not None], set(call.written)
+        self.call, self.single, self.written = call, call.single, tuple(call.written)  # those are inputs alone
+        self.numbers = tuple([place for place in present if call.inputs[place].is_number])
+        tensors = [(place, place in written) for place in present if not call.inputs[place].is_number]
+        self.tensors = (*tensors, (count, True)) if call.into else tuple(tensors)  # each with whether it is written
         self.outputs = () if call.into else tuple(call.outputs if routine is None else routine.outputs)
         self.generator = call.params.get("generator") if call.primitive.draws_random else None
-        self.pinned = routine is None or _can_fail(call)
+        self.pinned = routine is None or self.generator is not None or _can_fail(call)
 
 
 def _can_fail(call: Call) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from danlu._core.primitive import Call, Kind
+from danlu._core.primitive import Call
 from danlu._devices.cpu.backend import lies_as, writing
 from danlu._devices.cpu.packed_weights import Packed
 from danlu._devices.cpu.stages import Routine, routine_for
@@ -30,7 +30,7 @@ class Launch:
     kernel: Kernel | None  # None: Python runs the whole operation
     operands: list[Place | Number | None]
     packed: Packed | None = None  # for a weight that stays packed between runs
-    may_reuse: Sequence[int] = ()  # buffers that the last operand may overwrite as they are read
+    may_reuse: Sequence[int] = ()  # buffers that the operation's first output may overwrite as they are read
 
 
 def lower(program: Program) -> list[Launch]:
@@ -73,8 +73,8 @@ class _Lowering:
                 made[number] = self._temporary(own.nbytes)
                 copies.append((writing(own.viewed(own.shape, own.strides), window.spec), number))
         self._add_routine(op, routine, inputs + made)
-        if op.call.primitive.kind is Kind.ELEMENTWISE and len(routine.stages) == len(outputs) == 1 and not copies:
-            self.launches[-1].may_reuse = self._read_in_step(op)
+        if routine.stages[-1].in_step and not copies:
+            self.launches[-1].may_reuse = self._read_in_step(op, routine.stages[-1].in_step)
         for call, number in copies:
             copy = routine_for(call)
             assert copy is not None
@@ -91,18 +91,20 @@ class _Lowering:
                 weight: Any = operands[1]
                 self.weights.append((launch, (weight, stage.packed.form, self.writes[weight.buffer])))
 
-    def _read_in_step(self, op: Op) -> list[int]:
-        """The buffers of which an elementwise operation reads each element just where it writes one."""
-        result, windows = op.outputs[0], list(op.reads())
+    def _read_in_step(self, op: Op, in_step: Sequence[int]) -> list[int]:
+        """The buffers of which an operation reads each element just where it writes one."""
+        result, windows = op.outputs[0], {place: x for place, x in enumerate(op.inputs) if isinstance(x, Window)}
         if not self.program.is_whole(result):
             return []
         layout = result.spec.shape, result.spec.byte_strides, result.spec.nbytes
         others = {
             x.buffer
-            for x in windows
-            if not self.program.is_whole(x) or (x.spec.shape, x.spec.byte_strides, x.spec.nbytes) != layout
+            for place, x in windows.items()
+            if place not in in_step
+            or not self.program.is_whole(x)
+            or (x.spec.shape, x.spec.byte_strides, x.spec.nbytes) != layout
         }
-        return [x.buffer for x in windows if x.buffer not in others]
+        return [x.buffer for x in windows.values() if x.buffer not in others]
 
     def with_packing(self) -> list[Launch]:
         """A weight that outlives the run unchanged is packed by the cache. Another is packed here, if it pays."""

@@ -29,9 +29,8 @@ def plan_memory(buffers: Sequence[Buffer], launches: Sequence[Launch]) -> Memory
     lifetimes: list[tuple[int, int, int]] = []
     for buffer, start in first.items():
         launch = launches[start]
-        result = launch.operands[-1]
         dying = [x for x in launch.may_reuse if last.get(x) == start and x in blocks]
-        if dying and type(result) is Place and result.buffer == buffer:
+        if dying and launch.op.outputs[0].buffer == buffer:
             block = blocks[buffer] = blocks[dying[0]]
             lifetimes[block] = (*lifetimes[block][:2], last[buffer])
         else:

@@ -9,15 +9,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from danlu._core.devices import CPU, META
 from danlu._core.modes import local
-from danlu._core.plans import Plan, count_write
+from danlu._core.plans import Plan
 from danlu._core.primitive import BACKENDS
 from danlu._core.spec import Spec
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor
 from danlu._devices.cpu.backend import writing
 from danlu._graph.forms import VIEW, Form, form_of
+from danlu._graph.lines import current_line
 from danlu._graph.pending import Pending
-from danlu._graph.tape import Busy, Key, Tape
+from danlu._graph.tape import Key, Tape
+from danlu._native import Memory, claims
 
 if TYPE_CHECKING:
     from danlu._graph.executable import Executable
@@ -37,8 +39,8 @@ class Recorder:
     def __init__(
         self, compiler: Callable[[Key], Executable], arguments: set[Storage], watcher: CallWatcher | None = None
     ) -> None:
-        self._settings = compiler, arguments, _LARGEST_COPY if watcher is None else _LARGEST_WATCHED_COPY
-        self.watcher, self.tape = watcher, Tape(*self._settings)
+        self._compiler, self._arguments, self.watcher = compiler, arguments, watcher
+        self.tape = Tape(compiler, set(arguments), watcher is not None)
 
     def call(self, function: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
         """Call `function` with its operations deferred. They have run when this returns or raises."""
@@ -53,44 +55,58 @@ class Recorder:
             self.tape.finish()
 
     def run(self, plan: Plan, inputs: tuple[Any, ...], into: Tensor | None = None) -> Any:
-        form = plan.form
-        if form is None:
-            form = plan.form = form_of(plan)
+        form, tape = plan.form, self.tape
         if form is VIEW:
             return plan.run(inputs)
-        if type(form) is not Form:
-            return self._run_now(plan, inputs, into)
-        operands = inputs if into is None else (*inputs, into)
-        if form.generator is not None and form.generator._pending not in (None, self.tape.finish):
-            form.generator._pending()
-        results = self._append(form, operands)
-        if self.watcher is not None:
-            targets = [operands[place] for place, writes in form.tensors if writes]
-            self.watcher.written += [(x._clock, x._storage) for x in targets if getattr(x._storage, "held", None)]
-        for place in form.written:
-            count_write(inputs[place])
-        if self.tape.urgent:
-            self._cut("writes memory that is shared with NumPy, a file or another process, or reads very much of it")
-        elif len(self.tape.log) >= MOST_OPERATIONS:
-            self._cut(f"has more than {MOST_OPERATIONS:,} operations")
-        return into if into is not None else results[0] if form.call.single else tuple(results)
+        if type(form) is Form and not form.pinned and self.watcher is None and len(tape.log) < MOST_OPERATIONS:
+            result = claims.append(tape, form, inputs, into)
+            if type(result) is not int:
+                return result
+        if form is None:
+            plan.form = form_of(plan)
+            return self.run(plan, inputs, into)
+        return self._append_with_care(form, inputs, into) if type(form) is Form else self._run_now(plan, inputs, into)
 
-    def _append(self, form: Form, operands: tuple[Any, ...]) -> list[Tensor]:
+    def _append_with_care(self, form: Form, inputs: tuple[Any, ...], into: Tensor | None) -> Any:
+        if len(self.tape.log) >= MOST_OPERATIONS:
+            self._cut(f"has more than {MOST_OPERATIONS:,} operations")
         while True:
             tape = self.tape
-            try:
-                with tape.lock:
-                    if not tape.closed:
-                        if form.pinned or self.watcher is not None:
-                            tape.note_line()
-                        return tape.append(form, operands)
+            tape.lines[len(tape.log)] = current_line()
+            if (generator := form.generator) is not None:
+                if generator._pending not in (None, tape.finish):
+                    generator._pending()
+                tape.generators.add(generator)
+                generator._pending = tape.finish
+            result = claims.append(tape, form, inputs, into)
+            if type(result) is not int:
+                break
+            if result < 0:
                 self._renew()
-            except Busy as busy:  # outside our own lock, for which those tapes' threads may be waiting
-                for rival in busy.args:
-                    rival.finish()
-                    for x in operands:
-                        if isinstance(x, Tensor) and type(x._storage) is Pending:
-                            rival.release(x._storage)
+            else:
+                inputs = self._clear_way(form, inputs, into, result)
+        if self.watcher is not None:
+            targets = [inputs[place] for place in form.written] + ([] if into is None else [into])
+            self.watcher.written += [(x._clock, x._storage) for x in targets if getattr(x._storage, "held", None)]
+        if tape.urgent:
+            self._cut("writes memory that is shared with NumPy, a file or another process, or reads very much of it")
+        return result
+
+    def _clear_way(self, form: Form, inputs: tuple[Any, ...], into: Any, place: int) -> tuple[Any, ...]:
+        """Deal with an operand that the tape cannot claim as it is, and return the inputs to try next."""
+        x, writes = (inputs[place], place in form.written) if place < len(inputs) else (into, True)
+        storage = x._storage
+        for rival in [tape for tape in getattr(storage, "claims", ()) if tape is not self.tape]:
+            rival.finish()
+            rival.release(storage)
+        if type(storage) is not Pending and (type(storage.memory), type(storage)) != (Memory, Storage):  # Failed raises
+            raise RuntimeError("a CPU kernel was given a tensor that has no memory on the CPU.")
+        if storage.exposed:
+            low, high = x._spec.byte_reach
+            if not writes and high - low <= (_LARGEST_COPY if self.watcher is None else _LARGEST_WATCHED_COPY):
+                return (*inputs[:place], self.tape.copy_of(x), *inputs[place + 1 :])
+            self.tape.urgent = True
+        return inputs
 
     def _run_now(self, plan: Plan, inputs: tuple[Any, ...], into: Tensor | None) -> Any:
         places = {spec.device for spec in plan.call.outputs if isinstance(spec, Spec)}
@@ -105,28 +121,18 @@ class Recorder:
         self.tape.finish()
 
     def _renew(self) -> None:
-        error, self.tape = self.tape.error, Tape(*self._settings)
+        error, self.tape = self.tape.error, Tape(self._compiler, set(self._arguments), self.watcher is not None)
         if error is not None:
             raise error
         if self.watcher is not None:
             self.watcher.obstruct("shares a tensor with another thread")
 
     def empty(self, spec: Spec) -> Tensor:
-        if spec.device is CPU:
-            with self.tape.lock:
-                if not self.tape.closed:
-                    return self.tape.empty(spec)
-        return BACKENDS[spec.device._backend].empty(spec)
+        promised: Tensor | None = claims.promise(self.tape, spec) if spec.device is CPU else None
+        return BACKENDS[spec.device._backend].empty(spec) if promised is None else promised
 
     def convert(self, whole: Tensor) -> bool:
-        storage, tape = whole._storage, self.tape
-        with tape.lock:
-            if tape.closed or type(storage) is not Pending or storage.held is not None or storage.writer is not tape:
-                return False
-            copy = tape.empty(whole._spec.public)
-            tape.append(_conversion(whole._spec), (whole, copy))
-            tape.move(storage, copy._storage)
-            return True
+        return whole._spec.device is CPU and self.tape.convert(whole, _conversion(whole._spec))
 
 
 @lru_cache(maxsize=1024)

@@ -36,10 +36,10 @@ class Replay:
     def _bind_buffers(self, watcher: CallWatcher, tape: Tape, trace: Trace) -> None:
         self._passed = [(buffer, at, shift) for buffer, (at, shift) in trace.origins.items() if isinstance(at, int)]
         self._captured = []
-        for buffer, (storage, offset, base) in tape.sources.items():
+        for buffer, storage, offset, base in tape.origins():
             if storage not in watcher.holders:
                 self._captured.append((buffer, storage, offset))
-                self._facts.add(base())
+                self._facts.add(base)
         self._captured_storages = {storage for _, storage, _ in self._captured}
         if self.executable is not None:
             self._check_reach(watcher)

@@ -144,7 +144,7 @@ class CallWatcher:
         self.draws = (default_generator._counter - self.first_counter) % 2**64
         self._sort_grads({weak() for weak in tape.made.values()})
         origins: dict[int, tuple[int | ref[Storage], int]] = {}
-        for buffer, (storage, offset, _) in tape.sources.items():
+        for buffer, storage, offset, _ in tape.origins():
             holder = self.holders.get(storage)
             origins[buffer] = (
                 (ref(storage), offset) if holder is None else (holder, offset - self.given[holder]._offset)

@@ -37,6 +37,7 @@ class Step:
     absent: int = 0  # how many further inputs the kernel takes, which are None
     stored: tuple[int, Spec] | None = None  # the position of a number that is read from a tensor, and that one's spec
     updates_copy: bool = False  # the output starts as the first input, and the kernel changes a part of it
+    in_step: tuple[int, ...] = ()  # inputs that the first output may lie on, where it has their layout
     then: Call | None = None  # the kernel's output is the only input of this call, which gives the result
 
 

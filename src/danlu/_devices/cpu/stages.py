@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from danlu._core.primitive import Call
+from danlu._core.primitive import Call, Kind
 from danlu._core.spec import Spec
 from danlu._devices.cpu.backend import Step, choice_for, conversions, first_part, writing
 from danlu._devices.cpu.packed_weights import Packed
@@ -19,6 +19,7 @@ class Stage(NamedTuple):
     operands: tuple[int | None, ...]
     packed: Packed | None = None
     copies: bool = False  # it is needless when its two operands are one tensor
+    in_step: tuple[int, ...] = ()  # the call's inputs that the call's first output may lie on
 
 
 class Routine(NamedTuple):
@@ -44,7 +45,7 @@ def routine_for(call: Call) -> Routine | None:
 class _Builder:
     def __init__(self, call: Call) -> None:
         inputs, self._count = len(call.inputs), len(call.inputs) + len(call.outputs)
-        self.routine = Routine([], [], [])
+        self.routine, self._first_output = Routine([], [], []), inputs
         self.routine.outputs.extend(self._add(call, choice_for(call), range(inputs), range(inputs, self._count)))
 
     def _temporary(self, spec: Spec) -> int:
@@ -75,7 +76,12 @@ class _Builder:
             self._copy(inputs[position], call.inputs[position], read[position], spec)
         for number in converted:
             made[number] = self._temporary(produced[number])
-        stages.append(Stage(step.kernel, (*read, *[None] * step.absent, *made), step.packed))
+        in_step = range(len(inputs)) if call.primitive.kind is Kind.ELEMENTWISE and len(outputs) == 1 else step.in_step
+        direct = () if converted or not outputs or outputs[0] != self._first_output else in_step
+        operands = (*read, *[None] * step.absent, *made)
+        stages.append(
+            Stage(step.kernel, operands, step.packed, in_step=tuple(read[p] for p in direct if p not in copies))
+        )
         for number in converted:
             self._copy(made[number], produced[number], outputs[number], call.outputs[number])
             produced[number] = call.outputs[number]

@@ -21,21 +21,21 @@ class CompiledModule(Module):
     """A second face of a module, whose calls run as graphs. The two share every attribute, so they have the same
     parameters under the same names, and what is done to one is done to the other."""
 
-    __slots__ = ("_graph", "_orig_mod")
+    __slots__ = ("_forward", "_graph", "_orig_mod")
 
     _graph: Compiled
     _orig_mod: Module
 
     def __init__(self, module: Module, graph: Compiled) -> None:
-        for name, value in (("__dict__", vars(module)), ("_orig_mod", module), ("_graph", graph)):
+        for name, value in {"__dict__": vars(module), "_orig_mod": module, "_graph": graph, "_forward": graph}.items():
             object.__setattr__(self, name, value)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._graph(*args, **kwargs)
+        return self._forward(*args, **kwargs)
 
     @property
     def forward(self) -> Any:  # type: ignore[override]
-        return self._graph
+        return self._forward
 
     def explain(self) -> Explanation:
         return self._graph.explain()  # type: ignore[no-any-return]
@@ -51,6 +51,12 @@ class CompiledModule(Module):
         self._orig_mod._apply(*args, **kwargs)
         return self
 
+    def apply(self, fn: Callable[[Module], object]) -> Any:
+        self._orig_mod.apply(fn)
+        return self
+
+    named_modules, add_module = _forwarded("named_modules"), _forwarded("add_module")
+    register_parameter, register_buffer = _forwarded("register_parameter"), _forwarded("register_buffer")
     # The module's class may have its own forms of these.
     state_dict, load_state_dict = _forwarded("state_dict"), _forwarded("load_state_dict")
     _save_to_state_dict, _load_from_state_dict = _forwarded("_save_to_state_dict"), _forwarded("_load_from_state_dict")
@@ -63,8 +69,9 @@ class CompiledModule(Module):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "forward":  # a library wraps the call; the module's own forward stays within it
-            raise AttributeError("the forward of a compiled module cannot be replaced. Replace it before compiling.")
-        setattr(self._orig_mod, name, value)
+            object.__setattr__(self, "_forward", value)
+        else:
+            setattr(self._orig_mod, name, value)
 
     def __delattr__(self, name: str) -> None:
         delattr(self._orig_mod, name)
