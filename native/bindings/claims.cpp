@@ -151,6 +151,11 @@ nb::object append(nb::handle tape_object, nb::handle form, const nb::tuple& inpu
       if (needs_care(tensors.storage.of(operand(pair)), tape, writes(pair)))
         return nb::borrow(PyTuple_GET_ITEM(pair, 0));
     }
+    for (PyObject* place : items_of(forms.numbers.of(form.ptr()))) {
+      int overflow = 0;
+      if (PyObject* x = given[PyLong_AsSize_t(place)]; PyLong_Check(x)) PyLong_AsLongLongAndOverflow(x, &overflow);
+      if (overflow) return nb::borrow(place);
+    }
     const nb::object entry = checked(PyTuple_New(3 + 2 * places.size()));
     const auto put = [&](size_t place, nb::object value) {
       PyTuple_SET_ITEM(entry.ptr(), place, value.release().ptr());

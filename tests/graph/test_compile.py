@@ -103,6 +103,12 @@ def test_an_error_of_values_names_its_line_and_stops_later_writes(graph):
     assert function(danlu.ones(3), danlu.tensor([2])).item() == 2
 
 
+def test_an_integer_beyond_64_bits_is_refused_at_its_line():
+    with pytest.raises(OverflowError) as caught:
+        danlu.compile(lambda x: x * 2**70)(danlu.ones(1, dtype=danlu.int64))
+    assert "<lambda>" in [entry.name for entry in caught.traceback]
+
+
 def test_after_an_error_a_tensor_is_valid_or_raises():
     kept = []
 

@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+import random
 import warnings
 from collections import namedtuple
 
@@ -252,6 +253,15 @@ def test_what_cannot_be_replayed_stays_right_with_one_warning(name):
     (warning,) = caught
     assert "stays under compile" in str(warning.message)
     assert ("Doubling" if name == "uses_a_function" else "# here") in str(warning.message)
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand])
+def test_a_branch_on_a_random_number_of_the_host_is_an_obstacle(draw):
+    function = danlu.hybridize(lambda x: x + 1 if draw() < 2 else x)
+    with pytest.warns(UserWarning, match="random numbers"):
+        for _ in range(3):
+            function(danlu.ones(1))
+    assert not function._replayed
 
 
 def test_a_tensor_that_is_kept_aside_is_an_obstacle():

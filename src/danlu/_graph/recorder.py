@@ -65,9 +65,10 @@ class Recorder:
         if form is None:
             plan.form = form_of(plan)
             return self.run(plan, inputs, into)
-        return self._append_with_care(form, inputs, into) if type(form) is Form else self._run_now(plan, inputs, into)
+        return self._append_with_care(plan, inputs, into) if type(form) is Form else self._run_now(plan, inputs, into)
 
-    def _append_with_care(self, form: Form, inputs: tuple[Any, ...], into: Tensor | None) -> Any:
+    def _append_with_care(self, plan: Plan, inputs: tuple[Any, ...], into: Tensor | None) -> Any:
+        form: Form = plan.form
         if len(self.tape.log) >= MOST_OPERATIONS:
             self._cut(f"has more than {MOST_OPERATIONS:,} operations")
         while True:
@@ -83,6 +84,8 @@ class Recorder:
                 break
             if result < 0:
                 self._renew()
+            elif result in form.numbers:
+                return self._run_now(plan, inputs, into)
             else:
                 inputs = self._clear_way(form, inputs, into, result)
         if self.watcher is not None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import pickle
+import random
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import ref
@@ -65,6 +68,14 @@ def random_places(primitive: Primitive) -> tuple[int, ...]:
     return (names.index("key"), names.index("counter")) if primitive.draws_random and "counter" in names else ()
 
 
+def _host_random_state() -> list[Any]:
+    """Two calls may take the same branch by chance, as when layers are dropped at random."""
+    states: list[Any] = [random.getstate()]
+    if (module := sys.modules.get("numpy.random")) is not None:
+        states.append(pickle.dumps(module.get_state(legacy=False)))
+    return states
+
+
 class CallWatcher:
     """Without `facts`, it skips what only the making of a replay needs."""
 
@@ -76,6 +87,7 @@ class CallWatcher:
         self.assignments: dict[int, Line] = {}  # by the id of a module's attributes
         self.first_order, self.first_counter = next_order(), default_generator._counter
         self.draws = 0
+        self._host_draws = _host_random_state()
         self.given = list(arguments)
         self.holders: dict[Storage, int] = {}  # the first given tensor on each storage
         self.leaves: list[tuple[int | Tensor, GradUse]] = []  # an argument's place or a captured tensor
@@ -141,6 +153,8 @@ class CallWatcher:
                 a is not b and a != b for a, b in zip((x._storage, x._spec, x._offset, x._edge), before, strict=True)
             ):
                 raise Obstacle("changes the shape or the history of an argument in place")
+        if _host_random_state() != self._host_draws:
+            raise Obstacle("draws from Python's or NumPy's random numbers")
         self.draws = (default_generator._counter - self.first_counter) % 2**64
         self._sort_grads({weak() for weak in tape.made.values()})
         origins: dict[int, tuple[int | ref[Storage], int]] = {}
