@@ -89,9 +89,12 @@ def test_a_script_starts_its_own_ranks_with_any_init_method(tmp_path):
         for method in ("tcp://127.0.0.1:{port}", "file://{tmp_path}/new", "file://{tmp_path}/stale", "store"):
             ranks = [mp.get_context("fork").Process(target=main, args=(rank, method)) for rank in (1, 0)]
             [process.start() for process in ranks], [process.join() for process in ranks]
+        (child := mp.get_context("fork").Process(target=main, args=(0, "env://"))).start()
+        main(1, "env://")
+        child.join()
     """
     code, output = run(sys.executable, "-m", "danlu", "run", script(tmp_path, source), cwd=tmp_path)
-    assert (code, trained(output, 2), "Error" in output) == (0, [5, 5], False), output
+    assert (code, trained(output, 2), "Error" in output) == (0, [6, 6], False), output
     assert not (tmp_path / "new").exists()
 
 

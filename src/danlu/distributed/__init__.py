@@ -138,7 +138,8 @@ __all__ = [
 reduce_op = ReduceOp  # its older name
 
 # A script written for torchrun reads these, also when mpiexec or srun has started it.
-_os.environ.update({name: value for name, value in _mpi.place_by_launcher().items() if name not in _os.environ})
+if (_place := _mpi.place_by_launcher()).get("WORLD_SIZE") != "1":
+    _os.environ.update({name: value for name, value in _place.items() if name not in _os.environ})
 
 
 def __getattr__(name: str) -> _Any:

@@ -251,6 +251,7 @@ def init_process_group(
     else:
         job._check_world(rank, world_size)
     _world.WORLD = ProcessGroup(job, range(job.roster.size), backend, timeout, group_name or "default_pg")
+    job.roster.world = _world.WORLD._name
 
 
 def destroy_process_group(group: ProcessGroup | None = None) -> None:

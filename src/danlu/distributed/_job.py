@@ -91,18 +91,24 @@ class Job:
             roster.post("left", roster.begun)
         roster.post("ended", cause)
         mpi, deadline = _mpi.library(), time.monotonic() + _LINGER
-        while cause is None and not roster.failures and len(roster.ended) < roster.size and not mpi.Is_finalized():
+        while cause is None and not roster.failures and not self._all_done() and not mpi.Is_finalized():
             if time.monotonic() > deadline and not self._waits_for_all:
                 break
             with _progress.lock:
                 mpi.COMM_WORLD.Iprobe()
-            roster.await_news(lambda: len(roster.ended) == roster.size, 0.02)
+            roster.await_news(self._all_done, 0.02)
         if roster.rank == 0:
             time.sleep(0.1)  # for the last events to go out
         # MPI_Finalize waits for every rank. Without it, mpiexec ends the others, which is right after a failure.
         if self._finalizes and cause is None and not roster.failures and not mpi.Is_finalized():
             with _progress.lock:
                 mpi.Finalize()
+
+    def _all_done(self) -> bool:
+        """A rank that has destroyed its groups needs nothing more, and may be waiting for this process to end."""
+        roster = self.roster
+        running = set(range(roster.size)) - roster.ended
+        return all(not self._finalizes and (roster.world, rank) in roster.departures for rank in running)
 
 
 def _cause_of_exit() -> str | None:

@@ -40,7 +40,7 @@ def _receiving(group: ProcessGroup, array: Array | None, about: str, peer: int |
     """Fills `array` and returns the sender, or without an array returns the sender and the bytes."""
     envelope, comm = np.zeros(1, _ENVELOPE), group._comm
     yield [comm.Irecv(envelope.view(np.uint8), library().ANY_SOURCE if peer is None else peer, tag)]
-    source, own_tag, length, sent = envelope.item()
+    source, own_tag, length, sent = envelope.tolist()[0]
     fits = sent.decode() == about
     data = _transfers.room_for([array]) if fits and array is not None else np.empty(length, np.uint8)
     yield [comm.Irecv(data, source, own_tag)]

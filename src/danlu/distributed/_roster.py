@@ -21,6 +21,7 @@ class Roster:
     def __init__(self, store: TCPStore, rank: int, size: int) -> None:
         self.store, self.rank, self.size = store, rank, size
         self.begun: Counts = {}  # by this rank
+        self.world = ""  # the name of the latest default group
         self.failures: dict[int, str] = {}  # what has happened to ranks that ended badly, the first one first
         self.departures: dict[tuple[str, int], tuple[int, float]] = {}  # (group, rank) -> its count, and since when
         self.ended: set[int] = set()
@@ -71,7 +72,8 @@ class Roster:
 
     def behind(self, group: str, ranks: Sequence[int], number: int) -> list[int]:
         """Those of `ranks` that have not begun the group's collective `number`, or do not answer."""
-        self._positions = positions = {}
+        positions: dict[int, Counts] = {}
+        self._positions = positions
         self.post("roll call")
         self.await_news(lambda: all(rank in positions for rank in ranks), 2)
         return [rank for rank in ranks if positions.get(rank, {}).get(group, 0) < number]

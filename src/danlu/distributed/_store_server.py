@@ -103,10 +103,10 @@ class StoreServer:
             connection.sendall(GREETING)
             for line in lines:
                 match json.loads(line):
-                    case ["will", list(will)]:
-                        answer: Any = {"result": None}
-                    case request:
-                        answer = self._answer(request)
+                    case ["will", list(request)]:
+                        will, answer = request, {"result": None}
+                    case other:
+                        answer = self._answer(other)
                 connection.sendall(json.dumps(answer).encode() + b"\n")
         if will is not None:
             self._answer(will)

@@ -11,6 +11,7 @@ import danlu
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.engine import Pass, running
+from danlu._core.hooks import RemovableHandle
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
@@ -114,7 +115,7 @@ class Reducer:
         self._rest()
         hook = functools.partial(_call_if_alive, weakref.WeakMethod(self._arrived))
         handles = [parameter.register_post_accumulate_grad_hook(hook) for parameter in parameters.values()]
-        weakref.finalize(self, lambda: [handle.remove() for handle in handles])
+        weakref.finalize(self, _remove, handles)
 
     def _rest(self) -> None:
         self.armed = False
@@ -251,6 +252,11 @@ class Reducer:
             rows = danlu.zeros((1, 0), dtype=danlu.int64, device=parameter.device)
             grad = danlu.sparse_coo_tensor(rows, parameter.detach()[:0], parameter.shape)
         parameter.grad = sparse_sum(self.group, grad / self.divisor, "DistributedDataParallel's average")
+
+
+def _remove(handles: Sequence[RemovableHandle]) -> None:
+    for handle in handles:
+        handle.remove()
 
 
 def _call_if_alive(method: Callable[[], Any], parameter: Tensor) -> None:

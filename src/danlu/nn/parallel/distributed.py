@@ -161,7 +161,7 @@ class DistributedDataParallel(Module, Joinable):
         self.reducer.divisor = self.process_group.size() if self._divides_by_all else len(join._working)
         if spreads:
             self._spread_buffers(join._working[-1])
-        return averages
+        return bool(averages)
 
     def hybridize(self, active: bool = True, *, memory_budget: int | None = None) -> Self:
         """Hybridizes the module within, since this wrapper has to see each forward pass."""
@@ -206,6 +206,10 @@ class DistributedDataParallel(Module, Joinable):
 
     def register_comm_hook(self, state: object, hook: Any) -> None:
         raise NotImplementedError(f"{_NAME}: communication hooks are not implemented. Gradients are always averaged.")
+
+    def _get_ddp_logging_data(self) -> dict[str, Any]:
+        """Lightning reads this when it has finished."""
+        return {"rank": self.process_group.rank(), "world_size": self.process_group.size()}
 
     @staticmethod
     def _set_params_and_buffers_to_ignore_for_model(
