@@ -14,6 +14,8 @@ KEPT = 24  # values of a large result, beside a few weighted sums of all
 # Inside, over each edge, far outside, smaller than a pixel, with ends that round at one half
 ROIS = [[0, 1.3, 2.1, 14.2, 9.7], [1, -5, -3, 6, 8], [1, 9, 5, 30, 25], [0, 40, 40, 50, 55], [1, 3.1, 3.1, 3.4, 3.3]]
 ROIS += [[0, 1, 3, 11, 9], [0, 0, 0, 18, 14]]
+BUILDERS = """fasterrcnn_resnet50_fpn fasterrcnn_resnet50_fpn_v2 fasterrcnn_mobilenet_v3_large_fpn
+    fasterrcnn_mobilenet_v3_large_320_fpn maskrcnn_resnet50_fpn maskrcnn_resnet50_fpn_v2"""
 
 
 def noise(*shape, seed=0):
@@ -120,9 +122,76 @@ def operator_cases(torch, vision):
     return table | {name: with_gradients(torch, lambda x, make=make: make()(x), maps) for name, make in layers.items()}
 
 
+def small_detector(torch, detection, masks, pyramid=True):
+    """In float64, where rounding cannot reorder the proposals."""
+    nn, parts = torch.nn, detection.faster_rcnn
+    body = nn.Sequential(
+        *(nn.Sequential(nn.Conv2d(*shape, 4, 4 // k, k - 1), nn.ReLU()) for k, shape in enumerate([(3, 4), (4, 6)], 1))
+    )
+    body.out_channels = 6
+    backbone = detection.backbone_utils.BackboneWithFPN(body, {"0": "0", "1": "1"}, [4, 6], 6) if pyramid else body
+    sizes = ((8, 12), (16, 24), (32, 40))[: 3 if pyramid else 1]
+    settings = {
+        "min_size": (48, 56),
+        "max_size": 70,
+        "rpn_anchor_generator": detection.anchor_utils.AnchorGenerator(sizes, ((0.5, 1.5),) * len(sizes)),
+        "rpn_pre_nms_top_n_train": 60,
+        "rpn_post_nms_top_n_test": 30,
+        "rpn_batch_size_per_image": 32,
+        "box_roi_pool": parts.MultiScaleRoIAlign(["0", "1"], 3, 2, canonical_scale=40),
+        "box_head": parts.TwoMLPHead(54, 8) if pyramid else parts.FastRCNNConvFCHead((6, 3, 3), [4], [8]),
+        "box_predictor": parts.FastRCNNPredictor(8, 4),
+        "box_batch_size_per_image": 24,
+        "box_bg_iou_thresh": 0.3,
+        "box_detections_per_img": 6,
+    }
+    if masks:
+        settings["mask_head"] = detection.mask_rcnn.MaskRCNNHeads(6, [4, 4], 2)
+        settings["mask_predictor"] = detection.mask_rcnn.MaskRCNNPredictor(4, 3, 4)
+    return filled(torch, (detection.MaskRCNN if masks else detection.FasterRCNN)(backbone, **settings), 0.7).double()
+
+
+def scenes(torch, counts=(3, 0, 2)):
+    """Images of different sizes, and their targets."""
+    images, targets = [], []
+    for seed, (count, size) in enumerate(zip(counts, [(45, 60), (80, 41), (44, 44)], strict=False)):
+        images.append(torch.tensor(noise(3, *size, seed=seed)).double().sigmoid())
+        boxes, masks = torch.tensor(random_boxes(count, seed)).double(), torch.tensor(noise(count, *size) > 0).byte()
+        targets.append({"boxes": boxes, "labels": torch.arange(count) % 3 + 1, "masks": masks})
+    return images, targets
+
+
+def model_cases(torch, vision):
+    detection = vision.models.detection
+
+    def trained(counts, *kind):
+        model = small_detector(torch, detection, *kind)
+        torch.manual_seed(1)
+        losses = model(*scenes(torch, counts))
+        sum(losses.values()).backward()
+        return [*losses.values(), *(parameter.grad for parameter in model.parameters())]
+
+    def evaluated(*kind):
+        return [x for found in small_detector(torch, detection, *kind).eval()(scenes(torch)[0]) for x in found.values()]
+
+    def outline(name):
+        """Checksums of the entries' names and shapes and of the printed form, and the settings."""
+        with torch.device("meta"):
+            model = getattr(detection, name)(weights=None, weights_backbone=None)
+        rpn, entries = model.rpn, [(key, tuple(x.shape)) for key, x in model.state_dict().items()]
+        settings = rpn.anchor_generator.sizes, rpn._pre_nms_top_n, rpn._post_nms_top_n, rpn.score_thresh
+        return [torch.tensor([zlib.crc32(repr(x).encode()) % 997 for x in (entries, model, settings)])]
+
+    table = {name: lambda name=name: outline(name) for name in BUILDERS.split()}
+    for name, kind in {"boxes": (False,), "boxes on one map": (False, False), "masks": (True,)}.items():
+        table[f"training {name}"] = lambda kind=kind: trained((3, 0, 2), *kind)
+        table[f"finding {name}"] = lambda kind=kind: evaluated(*kind)
+    return table | {"training on background": lambda: trained((0, 0), True)}
+
+
 def cases(torch, vision):
     """Name -> a function without arguments that gives a list of tensors, for either pair of libraries."""
-    return operator_cases(torch, vision)
+    return operator_cases(torch, vision) | model_cases(torch, vision)
 
 
 def digest(torch, case):
