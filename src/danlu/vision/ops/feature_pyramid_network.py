@@ -35,8 +35,8 @@ class ExtraFPNBlock(nn.Module):
 class LastLevelMaxPool(ExtraFPNBlock):
     """Adds the level "pool": every second pixel of the coarsest."""
 
-    def forward(self, x: list[Tensor], y: list[Tensor], names: list[str]) -> Levels:
-        return [*x, F.max_pool2d(x[-1], 1, 2)], [*names, "pool"]
+    def forward(self, results: list[Tensor], x: list[Tensor], names: list[str]) -> Levels:
+        return [*results, F.max_pool2d(results[-1], 1, 2)], [*names, "pool"]
 
 
 class LastLevelP6P7(ExtraFPNBlock):

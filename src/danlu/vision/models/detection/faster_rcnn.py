@@ -186,7 +186,10 @@ def _on_resnet_v2(network: nn.Module, trainable: int, classes: int, **kwargs: An
 
 
 def _on_mobilenet(network: nn.Module, trainable: int, classes: int, **kwargs: Any) -> FasterRCNN:
-    settings = {"rpn_anchor_generator": AnchorGenerator((_SIZES,) * 3, (_RATIOS,) * 3), "rpn_score_thresh": 0.05}
+    settings: dict[str, Any] = {
+        "rpn_anchor_generator": AnchorGenerator((_SIZES,) * 3, (_RATIOS,) * 3),
+        "rpn_score_thresh": 0.05,
+    }
     return FasterRCNN(_mobilenet_extractor(network, True, trainable), classes, **settings | kwargs)
 
 

@@ -138,7 +138,7 @@ class RegionProposalNetwork(nn.Module):
         objects, background = (positions(danlu.cat(masks)) for masks in self.fg_bg_sampler(labels))
         sample = danlu.cat([objects, background])
         logits, wanted = objectness.flatten()[sample], danlu.cat(list(regression_targets))[objects]
-        found = F.binary_cross_entropy_with_logits(logits, danlu.cat(list(labels))[sample])
+        found = F.binary_cross_entropy_with_logits(logits, danlu.cat(list(labels))[sample]).to(labels[0].dtype)
         return found, regression_loss(pred_bbox_deltas[objects], wanted, len(sample))
 
     def forward(
