@@ -100,7 +100,7 @@ def test_the_same_command_resumes_with_the_same_bits_and_then_changes_nothing(fo
         patch.setattr(training._Keeper, "on_step_end", interrupt)
         assert train(folder, "--epochs", 3).exit_code == 130
     assert "Resuming" in call("train", folder, "--out", folder.parent / "run").stderr
-    assert "has finished 3 epochs" in train(folder).stderr
+    assert "has finished epoch 3" in train(folder).stderr
     found, expected = (load_classifier(folder.parent / name).model.state_dict() for name in ("run", "whole"))
     danlu.testing.assert_close(found, expected, rtol=0, atol=0)
     assert "epoch 4/4" in train(folder, "--epochs", 4).stderr

@@ -172,6 +172,16 @@ def test_schedulers_step_when_their_kind_asks():
     assert (cycle.last_epoch, plateau.best) == (8, history["val_accuracy"][0])
 
 
+@pytest.mark.parametrize("mode", ["compile", "hybridize"])
+def test_a_model_that_is_in_a_graph_mode_already_trains_alike(mode):
+    model, x, y = problem()
+    twin = getattr(danlu, mode)(copy.deepcopy(model))
+    for network in (model, twin):
+        danlu.fit(network, lambda: in_tens(x, y), validation=(x, y), epochs=2)
+    assert_same_weights(model, twin)
+    assert len(danlu.summary(twin, x, display=False).layers) == 4
+
+
 def test_lbfgs_and_lazy_layers_train():
     _, x, _ = problem()
     model = nn.LazyLinear(1)

@@ -58,6 +58,14 @@ def test_tensorboard_reads_what_was_added_without_a_flush(tmp_path):
     assert {"values", "curve", "mesh_1"} <= set(found.Tags()["tensors"])
 
 
+def test_a_summary_of_tensorboards_own_class_can_be_added(tmp_path):
+    from tensorboard.compat.proto.summary_pb2 import Summary
+
+    with SummaryWriter(tmp_path) as writer:
+        writer.file_writer.add_summary(Summary(value=[{"tag": "theirs", "simple_value": 2}]), 4)
+    assert [(event.step, event.value) for event in read(tmp_path).Scalars("theirs")] == [(4, 2)]
+
+
 def test_the_graph_is_nested_by_module_and_follows_writes(tmp_path):
     class Block(nn.Module):
         def __init__(self):

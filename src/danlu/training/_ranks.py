@@ -18,7 +18,7 @@ _JOB_SIZES = ("WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE")  # as the launch
 
 def shared_with_the_job(model: nn.Module) -> nn.Module:
     """The model in a `DistributedDataParallel`, if this process is one of several and it is not in one yet."""
-    if not isinstance(model, nn.Module) or _is_distributed(model):
+    if not isinstance(model, nn.Module) or _is_distributed(_uncompiled(model)):
         return model
     if not distributed.is_initialized():
         if all(os.environ.get(name, "1") == "1" for name in _JOB_SIZES):
@@ -28,11 +28,12 @@ def shared_with_the_job(model: nn.Module) -> nn.Module:
 
 
 class Ranks:
-    """`module` is the model without its `DistributedDataParallel`. All ranks must make the same calls."""
+    """`module` is the model without the wrappers that compile or distribute it. All ranks make the same calls."""
 
     def __init__(self, model: nn.Module) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(f"the model must be an nn.Module, but it is a {type(model).__name__}.")
+        model = _uncompiled(model)
         self.module, self.rank, self.size = model, 0, 1
         self._wrapper: Any = None
         if _is_distributed(model):
@@ -41,7 +42,7 @@ class Ranks:
                     "a model with a ShardedEmbedding needs a loop of your own, with distributed.checkpoint."
                 )
             self._wrapper = model
-            self.module, self._group = self._wrapper.module, self._wrapper.process_group
+            self.module, self._group = _uncompiled(self._wrapper.module), self._wrapper.process_group
             self.rank, self.size = distributed.get_rank(self._group), distributed.get_world_size(self._group)
 
     def gathered(self, value: T) -> list[T]:
@@ -82,6 +83,10 @@ class Ranks:
     def averaging(self, enabled: bool) -> AbstractContextManager[Any]:
         """A block whose backward pass averages the gradients over the ranks, or keeps them for a later one."""
         return nullcontext() if enabled or self._wrapper is None else self._wrapper.no_sync()
+
+
+def _uncompiled(model: nn.Module) -> nn.Module:
+    return getattr(model, "_orig_mod", model)
 
 
 def _is_distributed(model: nn.Module) -> bool:

@@ -90,9 +90,7 @@ def new_model(settings: dict[str, Any], classes: int, load_weights: bool) -> nn.
         shapes = danlu.summary(model, danlu.zeros(1, 3, size, size), display=False).layers[0].shapes
     except (RuntimeError, ValueError, AssertionError) as error:
         reason = str(error).partition("\n")[0]
-        raise ValueError(
-            f"{name} cannot classify pictures of {size} pixels, so try another --size: {reason}"
-        ) from error
+        raise ValueError(f"{name} cannot take colour pictures of --size {size}: {reason}") from error
     if shapes != [(1, classes)]:
         raise ValueError(f"{name} is not an image classifier.")
     if load_weights and settings["weights"] is not None:

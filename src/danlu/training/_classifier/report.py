@@ -64,7 +64,7 @@ def write_report(
 <title>{html.escape(printable(folder.root.resolve().name))}: training report</title>
 <style>{_STYLE}</style>
 <h1>{title}: {right / len(results):.1%} accuracy</h1>
-<p>{right} of {len(results)} validation images are classified correctly, after {len(history.epochs)} epochs on
+<p>{right} of {len(results)} validation images are classified correctly, after epoch {len(history.epochs)} on
 {len(folder.samples) - len(results)} other images of {len(classes)} classes.</p>
 <h2>Curves</h2>
 {history._repr_html_()}

@@ -50,7 +50,7 @@ def train(root: Path, out: Path, given: dict[str, Any], overwrite: bool, note: C
     start = f"from {settings['weights']}" if settings["pretrained"] else "from scratch"
     note(
         f"{len(folder.classes)} classes, {len(training)} images to train on and {len(validation)} to validate with; "
-        f"{settings['model']} {start}, {settings['size']} pixels, {settings['epochs']} epochs."
+        f"{settings['model']} {start}, {settings['size']} pixels, to epoch {settings['epochs']}."
     )
     preprocessing, size, workers = Preprocessing(**numbers), settings["batch_size"], settings["workers"]
     batches = DataLoader(
@@ -142,7 +142,7 @@ class _Keeper(Callback):
 
     def on_fit_begin(self, state: State) -> None:
         if state.epoch >= state.epochs:
-            self.note(f"{state.run} has finished {state.epoch} epochs. Ask for more --epochs, or add --overwrite.")
+            self.note(f"{state.run} has finished epoch {state.epoch}. Ask for more --epochs, or add --overwrite.")
         elif state.step:
             self.note(f"Resuming {state.run} in epoch {state.epoch + 1}, after step {state.step}.")
 
