@@ -40,13 +40,14 @@ def _receiving(group: ProcessGroup, array: Array | None, about: str, peer: int |
     """Fills `array` and returns the sender, or without an array returns the sender and the bytes."""
     envelope, comm = np.zeros(1, _ENVELOPE), group._comm
     yield [comm.Irecv(envelope.view(np.uint8), library().ANY_SOURCE if peer is None else peer, tag)]
-    source, own_tag, length, sent = envelope.tolist()[0]
-    fits = sent.decode() == about
+    source, own_tag, length = (int(envelope[name][0]) for name in ("source", "tag", "bytes"))
+    sent = bytes(envelope["contents"][0]).decode()
+    fits = sent == about
     data = _transfers.room_for([array]) if fits and array is not None else np.empty(length, np.uint8)
     yield [comm.Irecv(data, source, own_tag)]
     if not fits:
         here, there = group._roster.rank, group._ranks[source]
-        raise DistBackendError(f"recv: rank {here} expects {about}, but rank {there} has sent {sent.decode()}.")
+        raise DistBackendError(f"recv: rank {here} expects {about}, but rank {there} has sent {sent}.")
     if array is None:
         return group._ranks[source], data.tobytes()
     _transfers.unpack(data, [array])
