@@ -97,3 +97,15 @@ def test_deep_import_paths_lead_to_the_real_things():
             assert all(getattr(__import__(f"torch.{path}", fromlist=["_"]), name) for name in names.keys() - {"*"})
     """
     assert served(body) == "done"
+
+
+def test_tensors_have_pytorchs_type_names_and_still_pickle():
+    served("""
+        import io, pickle, torch
+        x = torch.nn.Parameter(torch.ones(1))
+        assert (str(type(x.data)), str(type(x))) == ("<class 'torch.Tensor'>", "<class 'torch.nn.parameter.Parameter'>")
+        x.note = "kept"
+        torch.save([x, x.data], file := io.BytesIO())
+        for twins in (torch.load(io.BytesIO(file.getvalue())), pickle.loads(pickle.dumps([x, x.data]))):
+            assert [type(twin) for twin in twins] == [type(x), torch.Tensor] and twins[0].note == "kept"
+    """)

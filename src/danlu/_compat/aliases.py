@@ -43,6 +43,8 @@ class AliasLoader(Loader):
         served = sys.modules[module.__name__] = importlib.import_module(self.target)
         if module.__name__ in PACKAGES:
             vars(served)["__version__"] = TorchVersion(PACKAGES[module.__name__].version)
+        if module.__name__ == "torch":  # libraries recognise a tensor by "torch" in the name of its type
+            served.Tensor.__module__, served.nn.Parameter.__module__ = "torch", "torch.nn.parameter"
         alias_loaded_modules()
 
 
