@@ -68,7 +68,7 @@ def _deform(call: Call) -> Step | None:
     if not all(spec.numel for spec in (*call.inputs, *call.outputs) if spec is not None):
         return None
     dtype, shape = dtypes.widened(offset.dtype), call.params.get("shape", first.shape)
-    counts = *shape[:2], call.outputs[0].shape[1], d.groups, offset.shape[1] // (2 * d.kernel[0] * d.kernel[1])
+    counts = shape[0], shape[1], call.outputs[0].shape[1], d.groups, offset.shape[1] // (2 * d.kernel[0] * d.kernel[1])
     axes = shape[2:], offset.shape[2:], d.kernel, d.stride, d.padding, d.dilation
     kernel = detection.deform(which, dtype._code, *counts, axes)
     inputs = [spec and ChannelLayout(dtype, spec.ndim == 4).input(spec) for spec in call.inputs]
