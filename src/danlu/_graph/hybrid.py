@@ -137,6 +137,8 @@ class Hybridized(Compiled):
             old if old and old() is x._storage else None for old, x in zip(storages, watcher.given, strict=True)
         ]
         traces[trace.grads] = trace, storages
+        if watcher.facts is None:  # this was the first call to start, and another thread's has overtaken it
+            return
         pinned = [place for place, storage in enumerate(storages) if storage is not None]
         variant.replays = [Replay(watcher, tape, trace, result, pinned), *variant.replays][:_MOST_REPLAYS]
         variant.obstructed = variant.differed = 0
