@@ -155,8 +155,8 @@ class DirectImages final : public SweepKernel {
         s.list_taps(region, all * width, taps.data());
         for (int64_t t = 0; t < region.taps(); ++t) taps[t].a = words<Source>(taps[t].a);
         tile.block_count = region.taps() * (listed ? all : 1);
-        for (int64_t t = tile.block_count; listed && t-- > 0;) {
-          taps[t] = {taps[t / all].a + t % all * tile.a_step, taps[t / all].b + t % all * width};
+        for (int64_t t = region.taps(); listed && t-- > 0;) {
+          for (int64_t i = all; i-- > 0;) taps[t * all + i] = {taps[t].a + i * tile.a_step, taps[t].b + i * width};
         }
         tile.ahead_panel_step = tile.block_count * tile.depth * tile.ahead_step;
         Cursor cursor(s, region, share.begin);

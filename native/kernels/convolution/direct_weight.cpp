@@ -129,10 +129,9 @@ class DirectWeight final : public SweepKernel {
     tile.b_step = in_place ? pixel_step : width_;
     tile.blocks = runs;
     tile.accumulate = true;
-    s.each_region(&Axis::segments, [&](const Region& region) {
+    const auto add_region = [&](const Region& region) {
       const int64_t pairs = region.taps() * piece.channels, height = even_part(pairs, tile_rows<T>(width_));
-      int64_t run = std::min(region.spans[2].size, kChunk);
-      while (region.spans[2].size % run != 0) --run;
+      const int64_t run = std::min(region.spans[2].size, kChunk);
       const Share share(s.batch * region.pixels() / run, piece.part, piece.parts);
       if (pairs == 0 || share.begin == share.end) return;
       s.list_taps(region, stride_, taps.data());
@@ -156,6 +155,14 @@ class DirectWeight final : public SweepKernel {
           }
           multiply_tile(tile, rows, round_up(piece.columns, kLanes<T>));
         }
+      }
+    };
+    // A long row is cut into whole chunks and a rest.
+    s.each_region(&Axis::segments, [&](Region region) {
+      Span& row = region.spans[2];
+      for (const int64_t size : {row.size / kChunk * kChunk, row.size % kChunk}) {
+        if ((row.size = size) > 0) add_region(region);
+        row.source += size * s.axes[2].source_step, row.target += size * s.axes[2].target_step;
       }
     });
   }

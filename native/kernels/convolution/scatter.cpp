@@ -31,12 +31,15 @@ class ScatterImages final : public Kernel {
     const int64_t height = round_up(ceil_div(rows, wanted), c_.stride[1]), bands = ceil_div(rows, height);
     run_tasks(planes * bands, threads, [&](int64_t task) {
       const int64_t group = task / bands % c_.groups, top = task % bands * height;
-      compute(arguments, &packed[group * size], task / bands / c_.groups, group, top, std::min(height, rows - top));
+      compute(arguments, &packed[group * size], task / bands / c_.groups, group, top, std::min(height, rows - top),
+              planes * bands == 1);
     });
   }
 
  private:
-  void compute(Arguments arguments, const T* packed, int64_t image, int64_t group, int64_t top, int64_t rows) const {
+  // A task that is `alone` shares its products among the threads.
+  void compute(Arguments arguments, const T* packed, int64_t image, int64_t group, int64_t top, int64_t rows,
+               bool alone) const {
     const Images &in = c_.input, &out = c_.output;
     const int64_t plane = rows * pitch_, width = out.size[2], stride = c_.stride[1];
     const S* bias = arguments[2].as<S>();
@@ -54,8 +57,10 @@ class ScatterImages final : public Kernel {
     Scratch<T> shares(chunk * shares_ + kShort);
     for (int64_t first = begin, y = begin / width, x = 0; first < end; first += chunk) {
       const int64_t count = std::min(chunk, end - first);
-      multiply_serial<S>(
-          {count, shares_, sources_, pixels.from(first, 0), {}, shares.data(), shares_, false, {}, packed});
+      (alone
+           ? multiply<S>
+           : multiply_serial<
+                 S>)({count, shares_, sources_, pixels.from(first, 0), {}, shares.data(), shares_, false, {}, packed});
       for (int64_t i = 0; i < count; ++i) {
         add_shares(&band[x * c_.stride[2]], rows, y * stride - above, &shares[i * shares_]);
         if (++x == width) x = 0, ++y;

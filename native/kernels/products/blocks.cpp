@@ -10,6 +10,7 @@ namespace {
 using simd::kLanes;
 
 constexpr int64_t kRowBlock = 1536;      // rows of A that stay in L3 while the blocks of B pass by
+constexpr int64_t kCopiedRows = 96;      // of a copy of A that stays in L2, where B is narrow enough to pack again
 constexpr int64_t kL1Bytes = 24 << 10;   // an operand this small is read where it lies
 constexpr int64_t kStreamedDepth = 128;  // rows of a large B that are read side by side where they lie
 constexpr int64_t kCopiedDepth = 512;    // columns of an A that is copied, which then shares L2 with B
@@ -98,7 +99,7 @@ struct Blocks {
                             : a_copied                        ? kCopiedDepth
                                                               : kBlocking.depth;
     depth = even_part(p.k, deepest * terms_per_word<S>(), kLanes<S>);
-    height = even_part(p.m, kRowBlock, tile_rows<T>(p.n));
+    height = even_part(p.m, a_copied && p.n <= 64 ? kCopiedRows : kRowBlock, tile_rows<T>(p.n));
     // A packed B shares L2 with the block that is drawn in behind it.
     const int64_t cached = p.packed_b ? kBlocking.cached_bytes / 2 : kBlocking.cached_bytes;
     width = even_part(p.n, cached / (words<S>(depth) * size) / panel * panel, panel);

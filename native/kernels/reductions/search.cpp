@@ -1,4 +1,6 @@
 // The position of the largest or smallest element.
+#include <algorithm>
+
 #include "kernels/reductions.h"
 #include "runtime/threads.h"
 #include "simd/windows.h"
@@ -9,6 +11,7 @@ namespace {
 using namespace simd;
 
 constexpr int64_t kWorkPerThread = 65536;
+constexpr int64_t kStrip = 512, kEnoughStrips = 8;  // Columns that are searched together, a row at a time.
 
 template <class T, bool Largest>
 class Searcher final : public Kernel {
@@ -21,8 +24,10 @@ class Searcher final : public Kernel {
     const T* x = arguments[0].as<T>();
     T* values = plan_.with_values ? arguments[1].as<T>() : nullptr;
     int64_t* indices = arguments.back().as<int64_t>();
-    const int64_t length = plan_.length, inner = plan_.inner, strips = (inner + kLanes<T> - 1) / kLanes<T>;
-    const int64_t grain = kWorkPerThread / ((inner == 1 ? length : length * kLanes<T>)+16) + 1;
+    const int64_t length = plan_.length, inner = plan_.inner;
+    const int64_t strip = std::min(kStrip, (inner * plan_.outer / kEnoughStrips / 16 + 1) * 16);
+    const int64_t strips = (inner + strip - 1) / strip;
+    const int64_t grain = kWorkPerThread / (length * std::min(inner, strip) + 16) + 1;
     parallel_for(plan_.outer * strips, grain, [&](int64_t begin, int64_t end) {
       for (int64_t task = begin; task < end; ++task) {
         if (inner == 1) {
@@ -30,8 +35,8 @@ class Searcher final : public Kernel {
           if (values != nullptr) values[task] = x[task * length + indices[task]];
           continue;
         }
-        const int64_t plane = task / strips, column = task % strips * kLanes<T>, at = plane * inner + column;
-        const int64_t width = inner - column < kLanes<T> ? inner - column : kLanes<T>;
+        const int64_t plane = task / strips, column = task % strips * strip, at = plane * inner + column;
+        const int64_t width = std::min(inner - column, strip);
         search_columns(x + plane * length * inner + column, width, values != nullptr ? values + at : nullptr,
                        indices + at);
       }
@@ -55,17 +60,23 @@ class Searcher final : public Kernel {
   }
 
   void search_columns(const T* x, int64_t width, T* values, int64_t* indices) const {
-    Vec<T> best = load_partial(x, width);
-    Mask<T> position{};
-    for (int64_t i = 1; i < plan_.length; ++i) {
-      const T* row = x + i * plan_.inner;
-      const Vec<T> v = width == kLanes<T> ? load(row) : load_partial(row, width);
-      const Mask<T> stays = (Largest ? v <= best : v >= best) | (best != best);
-      best = stays ? best : v;
-      position = stays ? position : broadcast(static_cast<Integer<T>>(i));
+    alignas(64) T best[kStrip];
+    alignas(64) Integer<T> positions[kStrip];
+    for_each_window<T>(0, width, [&](auto window) {
+      store(best + window.offset, window.load(x)), store(positions + window.offset, Mask<T>{});
+    });
+    for (int64_t i = 1, length = plan_.length, inner = plan_.inner; i < length; ++i) {
+      const Mask<T> here = broadcast(static_cast<Integer<T>>(i));
+      for_each_window<T>(0, width, [&](auto window) __attribute__((always_inline)) {
+        const Vec<T> v = window.load(x + i * inner), held = load(best + window.offset);
+        Mask<T> stays = Largest ? v <= held : v >= held;
+        if constexpr (std::is_floating_point_v<T>) stays |= held != held;
+        store(best + window.offset, stays ? held : v);
+        store(positions + window.offset, stays ? load(positions + window.offset) : here);
+      });
     }
-    if (values != nullptr) store_partial(values, best, width);
-    for (int64_t lane = 0; lane < width; ++lane) indices[lane] = position[lane];
+    if (values != nullptr) std::copy_n(best, width, values);
+    std::copy_n(positions, width, indices);
   }
 
   Search plan_;

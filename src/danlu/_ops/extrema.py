@@ -9,9 +9,11 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.geometry import Shape, as_size
 from danlu._core.primitive import REALS
+from danlu._core.primitives import full
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.creation import arange
+from danlu._ops.arithmetic import apply
+from danlu._ops.gathering import Scatter
 from danlu._ops.reductions import Dims, Reduction, Sum, reduce, reduced_dims, restored
 from danlu._ops.registry import Function, operator, returns
 from danlu._ops.selection import maximum, minimum, where
@@ -87,8 +89,10 @@ class Max(Extreme):
     def gradient_x(self, g: Tensor, y1: Tensor, x_spec: Spec, dims: Shape, keepdim: bool) -> Tensor:
         if not dims:
             return g
-        places = arange(x_spec.shape[dims[0]], device=g.device).view(-1, *[1] * (x_spec.ndim - 1 - dims[0]))
-        return where(places == restored(y1, dims, keepdim), restored(g, dims, keepdim), 0)
+        zeros = full(g._spec.like(x_spec.shape).ordered(x_spec.order), 0)
+        in_place = y1._spec.device is g._spec.device  # under vmap, the positions may be batched where g is not
+        inputs = (zeros, restored(y1, dims, keepdim), restored(g, dims, keepdim))
+        return apply(Scatter, inputs, zeros if in_place else None, (dims[0],))
 
 
 class Min(Max):

@@ -14,6 +14,7 @@ from danlu._core.tensor import Tensor
 from danlu._ops.arithmetic import add, conjugate, mul
 from danlu._ops.registry import DANLU, FUNCTIONAL, LINALG, METHOD, Number, operator, python_operator
 from danlu._ops.selection import where
+from danlu._ops.view_primitives import Squeeze, Unsqueeze
 from danlu._ops.views import reshape, squeeze, transpose, unsqueeze
 
 
@@ -187,6 +188,8 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 @operator()
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The sum of the products of two vectors' elements."""
+    if input._spec is tensor._spec and input._spec.ndim == 1:
+        return bind(Squeeze, (_times(input, bind(Unsqueeze, (tensor,), (1,))),), ((0,),))
     _require_ranks("two vectors", (input, 1), (tensor, 1))
     return matmul(input, tensor)
 

@@ -110,7 +110,7 @@ def grid_sample(
     wide, sizes = dtypes.widened(dtype), input.shape[2:]
     if mode == "bilinear" and len(sizes) == 2 and not (local.mode.grad and (input.requires_grad or grid.requires_grad)):
         rulers = [_Ruler(size, padding_mode, bool(align_corners)) for size in reversed(sizes)]
-        x, y = (own.padded(own.in_pixels(at)) for own, at in zip(rulers, grid.to(wide).unbind(-1), strict=True))
+        x, y = (ruler.padded(ruler.in_pixels(grid[..., axis].to(wide))) for axis, ruler in enumerate(rulers))
         return bind(SamplePoints, (input.to(wide), x, y)).to(dtype)
     points = grid.to(wide).flatten(1, -2)
     # The result is a sparse matrix times the pixels, as rows. Taps that fall outside read a border of zeros.

@@ -28,6 +28,7 @@ class _Casts:
     writes: int
     windows: dict[tuple[int, Spec, dtypes.dtype], Tensor | None] = field(default_factory=dict)
     nbytes: int = 0
+    refused: bool = False  # by the limit, which is not asked again
 
 
 _casts: WeakKeyDictionary[Storage, _Casts] = WeakKeyDictionary()
@@ -45,10 +46,10 @@ def forget() -> None:
 
 def kept_cast(x: Tensor, dtype: dtypes.dtype) -> Tensor:
     """`x` in `dtype`: a cast from before, if `x` is an unchanged parameter and the cast needs no history."""
-    mode, storage = local.mode, x._storage
+    mode = local.mode
     if not isinstance(x, Parameter) or dtype.itemsize != 2 or mode.deferred is not None:
         return cast(x, dtype)
-    casts = _casts.get(storage)
+    casts = _casts.get(storage := x._storage)
     if storage.exposed or (mode.grad and x.requires_grad):
         if casts is not None and (storage.exposed or casts.writes != storage.writes):
             _casts.pop(storage, None)
@@ -62,7 +63,9 @@ def kept_cast(x: Tensor, dtype: dtypes.dtype) -> Tensor:
     if key not in windows:
         if len(windows) < _MOST_WINDOWS:
             windows[key] = None
-    elif held_bytes() + result.nbytes <= LIMIT_BYTES:
+    elif casts.refused or held_bytes() + result.nbytes > LIMIT_BYTES:
+        casts.refused = True
+    else:
         windows[key] = result
         casts.nbytes += result.nbytes
     return result

@@ -160,6 +160,7 @@ def test_every_partial_tile_of_winograds_method_is_right(force, padding, dtype):
         (Method.DIRECT, (1, 330, 4, 5), 192, (3, 3), {"padding": 1}),
         (Method.DIRECT, (2, 96, 25, 21), 300, (2, 3), {"padding": 1, "groups": 2, "dilation": 2}),
         (Method.DIRECT, (1, 9, 771), 40, (5,), {}),
+        (Method.DIRECT, (2, 2, 2, 1571), 40, (2, 5), {"stride": 3, "padding": 2}),
         (Method.DIRECT, (4, 72, 30, 30), 40, (1, 1), {"last": True}),
         (Method.PLANAR, (3, 6, 150, 60), 8, (5, 3), {"padding": 2, "groups": 2}),
         (Method.DIRECT, (2, 24, 31, 33), 144, (1, 1), {"last": True}),

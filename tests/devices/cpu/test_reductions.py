@@ -77,3 +77,14 @@ def test_nan_wins_wherever_it_stands(primitive):
 def test_the_first_of_equal_elements_is_found(value):
     x = danlu.full((40, 40), value)
     assert {position for dim in (0, 1) for position in (*x.argmax(dim).tolist(), *x.argmin(dim).tolist())} == {0}
+
+
+@pytest.mark.parametrize("channels", [3, 70, 1100])
+def test_the_largest_point_is_found_in_channels_last_and_its_gradient_lies_so_too(channels):
+    x = random(9, 40, channels).round().mT
+    x[0, 2, 7:9] = float("nan")
+    values, indices = x.requires_grad_().max(2)
+    assert indices.tolist() == x.detach().numpy().argmax(2).tolist()
+    (gradient,) = danlu.autograd.grad(values, x, danlu.ones(9, channels))
+    assert gradient.stride() == x.stride()
+    assert gradient.equal(danlu.nn.functional.one_hot(indices, 40).float())

@@ -111,6 +111,10 @@ def _weight_step(problem: Problem, method: Method) -> Step:
         input = _read_as(problem.input, problem, method)
     else:
         output, input = _read_as(problem.output, problem, method), _source_of(problem, method)
+        # For few input channels the gradient is packed anyway, which transposes long rows in the cache.
+        few, planes = problem.group[0] <= FEW_CHANNELS // 2, problem.output
+        wide = planes.dtype is dtypes.float32 and planes.is_contiguous and planes.shape[-1] >= 2 * problem.lanes
+        output = planes if method is Method.DIRECT and few and wide else output
     if method is Method.DIRECT and problem.pointwise and input.is_channels_last and output.is_channels_last:
         kernel = _as_matrix_product(problem).kernel()
     else:
