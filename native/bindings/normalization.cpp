@@ -14,4 +14,8 @@ static const Family family("normalization", [](nb::module_& m) {
     const ChannelNorm norm{dtype, batch, channels, pixels, channels_last, sets, groups, frozen, eps};
     return backward ? make_channel_norm_backward(norm) : make_channel_norm(norm);
   });
+  m.def("gated", [](bool relu, Dtype dtype, int64_t batch, int64_t channels, int64_t pixels, bool channels_last,
+                    int64_t sets, int64_t groups, bool frozen, double eps) {
+    return make_channel_norm_gated({dtype, batch, channels, pixels, channels_last, sets, groups, frozen, eps}, relu);
+  });
 });

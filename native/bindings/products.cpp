@@ -11,13 +11,9 @@ using namespace nanobind::literals;
 using Sizes = std::vector<int64_t>;
 
 const Family family("products", [](nanobind::module_& m) {
-  nanobind::enum_<Activation>(m, "Activation")
-      .value("NONE", Activation::None)
-      .value("RELU", Activation::Relu)
-      .value("GELU", Activation::Gelu);
   nanobind::class_<MatrixProduct>(m, "MatrixProduct")
-      .def(nanobind::init<Dtype, Sizes, int64_t, int64_t, int64_t, Sizes, Sizes, Activation>(), "dtype"_a, "batch"_a,
-           "m"_a, "n"_a, "k"_a, "a_strides"_a, "b_strides"_a, "activation"_a = Activation::None)
+      .def(nanobind::init<Dtype, Sizes, int64_t, int64_t, int64_t, Sizes, Sizes>(), "dtype"_a, "batch"_a, "m"_a, "n"_a,
+           "k"_a, "a_strides"_a, "b_strides"_a)
       .def("kernel", make_matrix_product)
       .def("packed", [](const MatrixProduct& product) { return to_python(make_packed_product(product)); });
 });

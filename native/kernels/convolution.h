@@ -52,7 +52,8 @@ enum class Method : int {
   Planes,     // Depthwise, with vectors along the rows of contiguous planes of float32.
 };
 
-// Throws std::invalid_argument if the method cannot compute this convolution.
+// Throws std::invalid_argument if the method cannot compute this convolution. For images, the methods Direct,
+// Depthwise and Winograd take an epilogue.
 KernelPtr make_convolution(const Convolution& convolution, Role role, Method method);
 
 PackedWeight make_packed_convolution(const Convolution& convolution, Role role, Method method);

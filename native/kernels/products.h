@@ -8,19 +8,15 @@
 
 namespace danlu {
 
-enum class Activation : int { None, Relu, Gelu };
-
-// out[..., i, j] = activation(sum_k a[..., i, k] b[..., k, j] + bias[j] + residual[..., i, j])
+// out[..., i, j] = sum_k a[..., i, k] b[..., k, j] + bias[j]
 //
-// Arguments: a, b, then optionally the bias and after it the residual (either may be nothing), and last the output.
-// The bias, the residual and the output are contiguous. Strides are in elements, and zero where an operand is
-// broadcast. bfloat16 takes no residual.
+// Arguments: a, b, then optionally the bias, which may be nothing, and last the output. The bias and the output are
+// contiguous. Strides are in elements, and zero where an operand is broadcast. The kernels take an epilogue.
 struct MatrixProduct {
   Dtype dtype;
   std::vector<int64_t> batch;
   int64_t m, n, k;
   std::vector<int64_t> a_strides, b_strides;  // the batch's, then the rows', then the columns'
-  Activation activation = Activation::None;
 };
 
 KernelPtr make_matrix_product(const MatrixProduct& product);

@@ -53,13 +53,13 @@ class DepthwiseKernel : public SweepKernel {
 };
 
 template <class S>
-class DepthwiseImages final : public DepthwiseKernel<Compute<S>> {
+class DepthwiseImages final : public Producing<DepthwiseKernel<Compute<S>>> {
   using T = Compute<S>;
 
  public:
-  using DepthwiseKernel<T>::DepthwiseKernel;
+  using Producing<DepthwiseKernel<T>>::Producing;
 
-  void run(Arguments arguments) const override {
+  void produce(Arguments arguments, const Finish& finish) const override {
     const Sweep& s = this->sweep_;
     const int64_t width = this->width_, threads = this->threads(), slices = this->slices(threads);
     const S* filters = arguments[1].as<S>();
@@ -78,7 +78,8 @@ class DepthwiseImages final : public DepthwiseKernel<Compute<S>> {
           if (share.begin == share.end) return;
           s.list_taps(region, width, taps.data());
           const Work work{
-              arguments, weight.data(), {taps.data(), static_cast<size_t>(region.taps())}, region.spans[2].taps};
+              arguments,       weight.data(), {taps.data(), static_cast<size_t>(region.taps())}, region.spans[2].taps,
+              Head<T>(finish), finish.tail};
           this->rounds_ > 1 ? walk<true>(work, region, share) : walk<false>(work, region, share);
         });
       }
@@ -94,6 +95,8 @@ class DepthwiseImages final : public DepthwiseKernel<Compute<S>> {
     const T* weight;
     std::span<const Block> taps;
     int64_t across;  // taps in one row of the kernel
+    Head<T> head;
+    const Tail* tail;
   };
 
   template <bool Grouped>
@@ -169,6 +172,10 @@ class DepthwiseImages final : public DepthwiseKernel<Compute<S>> {
   DANLU_INLINE void compute(const Work& work, S* const* to, AddTaps add_taps) const {
     const S* bias = work.arguments[2].template as<S>();
     const int64_t rounds = Grouped ? this->rounds_ : 1;
+    S* target = work.arguments[3].template as<S>();
+    const bool finishes = !work.head.empty();
+    int64_t offsets[kPixels];
+    for (int p = 0; (finishes || work.tail) && p < kPixels; ++p) offsets[p] = to[p] - target;
     simd::for_each_vector<T>(this->channels_, [&](int64_t c, int64_t lanes) DANLU_ALWAYS {
       const Vec<T> start = bias ? simd::read(bias + c, lanes) : Vec<T>{};
       Sums sums;
@@ -179,9 +186,27 @@ class DepthwiseImages final : public DepthwiseKernel<Compute<S>> {
 #pragma GCC unroll 8
         for (Vec<T>& sum : sums) sum = exchange(sum, (round ^ (round + 1)) & (rounds - 1));
       }
+      if constexpr (!kNarrow<S>) {
+        if (finishes) {
+          Sums values;  // A copy, so that the sums need no address.
+#pragma GCC unroll 8
+          for (int p = 0; p < kPixels; ++p) values[p] = sums[p];
+          return work.head.store(values, offsets, target, c, lanes);
+        }
+      }
 #pragma GCC unroll 8
       for (int p = 0; p < kPixels; ++p) simd::write(to[p] + c, sums[p], lanes);
     });
+    if (work.tail) finish_pixels(*work.tail, offsets);
+  }
+
+  // Neighbours go together, and a pixel that is repeated only once.
+  void finish_pixels(const Tail& tail, const int64_t* offsets) const {
+    const int64_t channels = this->channels_;
+    for (int p = 0, run; p < kPixels && (p == 0 || offsets[p] != offsets[p - 1]); p += run) {
+      for (run = 1; p + run < kPixels && offsets[p + run] == offsets[p] + run * channels;) ++run;
+      tail.apply(offsets[p], 0, channels, run, channels);
+    }
   }
 };
 

@@ -80,14 +80,14 @@ class PackPanels final : public SweepKernel {
 };
 
 template <class S, class Source>
-class DirectImages final : public SweepKernel {
+class DirectImages final : public Producing<SweepKernel> {
   using T = Compute<S>;
 
  public:
   DirectImages(const Convolution& convolution, Role role, bool packed = false)
-      : SweepKernel(convolution, role), packed_(packed) {}
+      : Producing(convolution, role), packed_(packed) {}
 
-  void run(Arguments arguments) const override {
+  void produce(Arguments arguments, const Finish& finish) const override {
     const Sweep& s = sweep_;
     if (s.pixels() == 0 || panels_.count == 0) return;
     const int64_t threads = threads_for(1.0 * s.pixels() * panels_.count * (panels_.size + 16 * panels_.width));
@@ -97,6 +97,7 @@ class DirectImages final : public SweepKernel {
     const int64_t parts = parts_to_balance(blocks, threads), slices = round_up(ceil_div(s.pixels(), kSlice), parts);
     const S* weight = arguments[1].as<S>();
     const Widened<S> bias(arguments[2].as<S>(), s.target.channels);
+    const Epilogue<T> epilogue{bias.data(), Head<T>(finish), finish.tail};
 
     // With enough blocks for all threads, each packs its own weights straight into its L2.
     if (parts == 1 && !packed_) {
@@ -106,7 +107,7 @@ class DirectImages final : public SweepKernel {
         for (int64_t p = panels.begin; p < panels.end; ++p)
           panels_.pack(&packed[(p - panels.begin) * panels_.size], s, weight, p);
         for (int64_t slice = 0; slice < slices; ++slice)
-          compute(arguments, bias.data(), packed.data(), panels, slice, slices);
+          compute(arguments, epilogue, packed.data(), panels, slice, slices);
       });
     }
     Scratch<T> copy(packed_ ? 0 : panels_.count * panels_.size);
@@ -114,14 +115,15 @@ class DirectImages final : public SweepKernel {
     const T* packed = packed_ ? arguments[1].as<T>() : copy.data();
     run_tasks(blocks * slices, threads, [&](int64_t task) {
       const Share panels(panels_.count, task / slices, blocks);
-      compute(arguments, bias.data(), &packed[panels.begin * panels_.size], panels, task % slices, slices);
+      compute(arguments, epilogue, &packed[panels.begin * panels_.size], panels, task % slices, slices);
     });
   }
 
  private:
   static constexpr int64_t kSlice = 768;  // pixels whose regions are finished together, while their source is in L2
 
-  void compute(Arguments arguments, const T* bias, const T* packed, Share panels, int64_t slice, int64_t slices) const {
+  void compute(Arguments arguments, const Epilogue<T>& last, const T* packed, Share panels, int64_t slice,
+               int64_t slices) const {
     const Sweep& s = sweep_;
     const Source* source = arguments[0].as<Source>();
     S* target = arguments[3].as<S>();
@@ -129,6 +131,8 @@ class DirectImages final : public SweepKernel {
     // A sum that is rounded must be finished in one go.
     const int64_t depth =
         even_part(all, kNarrow<S> ? all : kBlocking.cached_bytes * 5 / 4 / (s.taps * width * sizeof(T)), kLanes<T>);
+    const auto channel_of = [&](int64_t p) { return panels_[p].group * s.target_channels + panels_[p].first; };
+    const int64_t lowest = channel_of(panels.begin), across = channel_of(panels.end) - lowest;
     // Narrow tiles spend as long on starting a block as on a few channels, so those become blocks of their own.
     const bool listed = simd::kVectorBytes == 32 && all > 1 && all < 8;
     Scratch<Block> taps(s.taps * (listed ? all : 1));
@@ -148,6 +152,8 @@ class DirectImages final : public SweepKernel {
     for (int64_t c = 0; c == 0 || c < all; c += depth) {
       tile.depth = listed ? 1 : std::min(depth, all - c);
       tile.accumulate = c > 0;
+      const Epilogue<T> epilogue = c + depth < all ? Epilogue<T>{} : last;
+      const Epilogue<T> rest = epilogue.enter(tile, reinterpret_cast<T*>(target));
       s.each_region(&Axis::segments, [&](const Region& region) {
         const int64_t total = s.batch * region.pixels(), height = even_part(total, tile_rows<T>(width));
         const Share share(total, slice, slices, height);
@@ -174,9 +180,13 @@ class DirectImages final : public SweepKernel {
               tile.a[r] = reinterpret_cast<const T*>(origin + from[r]), targets[r] = target + channel + to[r];
             }
             tile.b = packed + (p - panels.begin) * panels_.size + c * width;
-            tile.bias = bias && c == 0 ? bias + channel : nullptr;
+            epilogue.aim(tile, channel);
             multiply_tile_into(targets, tile, rows, columns);
             tile.ahead = static_cast<const char*>(tile.ahead) + tile.panels * tile.ahead_panel_step;
+          }
+          for (int64_t r = 0; r < rows && !rest.empty(); ++r) {
+            const int64_t at = to[r] + lowest;
+            rest.from(at, lowest).apply(kNarrow<S> ? nullptr : reinterpret_cast<T*>(target + at), across, 1, across);
           }
         }
       });

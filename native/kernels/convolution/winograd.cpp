@@ -119,19 +119,20 @@ class PackFilters final : public WinogradFilters {
 };
 
 template <class S>
-class WinogradImages final : public WinogradFilters {
+class WinogradImages final : public Producing<WinogradFilters> {
  public:
   WinogradImages(const Convolution& convolution, Role role, bool packed = false)
-      : WinogradFilters(convolution, role), packed_(packed) {}
+      : Producing(convolution, role), packed_(packed) {}
 
-  void run(Arguments arguments) const override {
+  void produce(Arguments arguments, const Finish& finish) const override {
     const S *source = arguments[0].as<S>(), *bias = arguments[2].as<S>();
     S* target = arguments[3].as<S>();
-    few_tiles_ ? by_panels(source, arguments[1], bias, target) : by_tiles(source, arguments[1], bias, target);
+    few_tiles_ ? by_panels(source, arguments[1], bias, target, finish)
+               : by_tiles(source, arguments[1], bias, target, finish);
   }
 
  private:
-  void by_tiles(const S* source, const Argument& weight, const S* bias, S* target) const {
+  void by_tiles(const S* source, const Argument& weight, const S* bias, S* target, const Finish& finish) const {
     const Scratch<float> copy(packed_ ? 0 : packed_size());
     if (!packed_) pack(copy.data(), weight.as<S>());
     float* filters = packed_ ? weight.as<float>() : copy.data();
@@ -150,13 +151,14 @@ class WinogradImages final : public WinogradFilters {
               patches.at(0), patches.point_stride, patch_stride_, 1,    filters_in(filters, panel, 0), channels_,
               results,       tiles.count,          targets.count, false}
               .run();
-          tiling_.store_tiles(results, target, bias, tiles, targets);
+          tiling_.store_tiles(results, target, bias, tiles, targets, Head<float>(finish));
         }
+        if (finish.tail) tiling_.finish_tiles(*finish.tail, tiles, {0, sweep_.target_channels});
       }
     });
   }
 
-  void by_panels(const S* source, const Argument& weight, const S* bias, S* target) const {
+  void by_panels(const S* source, const Argument& weight, const S* bias, S* target, const Finish& finish) const {
     const int64_t threads = this->threads(), parts = parts_to_balance(panels_, threads);
     const Points patches = all_patches(source, threads);
     run_tasks(panels_ * parts, threads, [&](int64_t task) {
@@ -182,7 +184,8 @@ class WinogradImages final : public WinogradFilters {
                       block > 0}
             .run();
       }
-      tiling_.store_tiles(results, target, bias, tiles, targets);
+      tiling_.store_tiles(results, target, bias, tiles, targets, Head<float>(finish));
+      if (finish.tail) tiling_.finish_tiles(*finish.tail, tiles, targets);
     });
   }
 

@@ -89,21 +89,51 @@ void Tiling::load_tiles(const Points& points, const S* target, Range tiles, Rang
 }
 
 template <class S>
-void Tiling::store_tiles(const Points& points, S* target, const S* bias, Range tiles, Range channels) const {
+void Tiling::store_tiles(const Points& points, S* target, const S* bias, Range tiles, Range channels,
+                         const Head<float>& head) const {
   const Images& out = sweep_.target;
   const int64_t stride = points.point_stride, down = out.strides[1], across = out.strides[2];
   for (int64_t t = 0; t < tiles.count; ++t) {
     const auto [image, top, left] = place_of(tiles.first + t);
     const int64_t rows = out.size[1] - top, columns = out.size[2] - left;
+    const bool finishes = !kNarrow<S> && !head.empty();
+    int64_t pixels[kTile * kTile];
+    for (int i = 0; finishes && i < kTile; ++i) {
+      for (int j = 0; j < kTile; ++j) {
+        pixels[i * kTile + j] =
+            i < rows && j < columns ? image * out.image_stride + (top + i) * down + (left + j) * across : -1;
+      }
+    }
     for (int64_t c = 0; c < channels.count; c += lanes) {
       const float* from = points.at(0, t) + c;
       S* to = target + image * out.image_stride + top * down + left * across + channels.first + c;
       prefetch_tile(out, to + 2 * kTile * across);
       const V shift = bias ? simd::read(bias + channels.first + c, lanes) : V{};
-      transform<Result>([&](int i, int j) { return simd::load(from + (i * kPatch + j) * stride); },
-                        [&](int i, int j, V value) {
-                          if (i < rows && j < columns) simd::write(to + i * down + j * across, value + shift, lanes);
-                        });
+      const auto point = [&](int i, int j) { return simd::load(from + (i * kPatch + j) * stride); };
+      if constexpr (!kNarrow<S>) {
+        if (finishes) {
+          if (head.residual) prefetch_tile(out, head.residual + (to - target) + 2 * kTile * across);
+          V values[kTile * kTile];
+          transform<Result>(point, [&](int i, int j, V value) { values[i * kTile + j] = value + shift; });
+          head.store(values, pixels, target, channels.first + c, lanes);
+          continue;
+        }
+      }
+      transform<Result>(point, [&](int i, int j, V value) {
+        if (i < rows && j < columns) simd::write(to + i * down + j * across, value + shift, lanes);
+      });
+    }
+  }
+}
+
+void Tiling::finish_tiles(const Tail& tail, Range tiles, Range channels) const {
+  const Images& out = sweep_.target;
+  for (int64_t t = 0, joined; t < tiles.count; t += joined) {
+    const auto [image, top, left] = place_of(tiles.first + t);
+    joined = std::min(tiles.count - t, across_ - left / kTile);
+    for (int64_t row = top; row < std::min(top + kTile, out.size[1]); ++row) {
+      tail.apply(image * out.image_stride + row * out.strides[1] + left * out.channels + channels.first, channels.first,
+                 out.channels, std::min(joined * kTile, out.size[2] - left), channels.count);
     }
   }
 }
@@ -152,11 +182,11 @@ void Tiling::store_filters(const Points& points, int64_t row, S* weight, Range s
   }
 }
 
-#define DANLU_INSTANTIATE(S)                                                                \
-  template void Tiling::load_patches(const Points&, int64_t, const S*, Range) const;        \
-  template void Tiling::load_tiles(const Points&, const S*, Range, Range) const;            \
-  template void Tiling::store_tiles(const Points&, S*, const S*, Range, Range) const;       \
-  template void Tiling::load_filters(const Points&, int64_t, const S*, Range, Range) const; \
+#define DANLU_INSTANTIATE(S)                                                                              \
+  template void Tiling::load_patches(const Points&, int64_t, const S*, Range) const;                      \
+  template void Tiling::load_tiles(const Points&, const S*, Range, Range) const;                          \
+  template void Tiling::store_tiles(const Points&, S*, const S*, Range, Range, const Head<float>&) const; \
+  template void Tiling::load_filters(const Points&, int64_t, const S*, Range, Range) const;               \
   template void Tiling::store_filters(const Points&, int64_t, S*, Range, Range) const;
 DANLU_INSTANTIATE(float)
 DANLU_INSTANTIATE(BFloat16)

@@ -48,7 +48,9 @@ class Tiling {
   template <class S>
   void load_tiles(const Points& points, const S* target, Range tiles, Range channels) const;
   template <class S>
-  void store_tiles(const Points& points, S* target, const S* bias, Range tiles, Range channels) const;
+  void store_tiles(const Points& points, S* target, const S* bias, Range tiles, Range channels,
+                   const Head<float>& head) const;
+  void finish_tiles(const Tail& tail, Range tiles, Range channels) const;
   // Row `row + i` takes or gives the filters from source channel i to some target channels.
   template <class S>
   void load_filters(const Points& points, int64_t row, const S* weight, Range sources, Range targets) const;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "kernels/chain/producer.h"
 #include "kernels/normalization.h"
 #include "runtime/memory.h"
 #include "runtime/threads.h"
@@ -62,14 +63,14 @@ class Parameter {
 };
 
 template <class S>
-class Forward : public Kernel {
+class Forward : public Producing<> {
   using T = Compute<S>;
 
  public:
   explicit Forward(const RowNorm& norm) : norm_(norm) {}
   int64_t cost() const override { return 4 * norm_.rows * norm_.columns; }
 
-  void run(Arguments arguments) const override {
+  void produce(Arguments arguments, const Finish& finish) const override {
     const int64_t n = norm_.columns;
     const Parameter<T> weights(arguments[1], n, 1), biases(arguments[2], n, 0);
     const double share = 1.0 / n;
@@ -91,6 +92,7 @@ class Forward : public Kernel {
           __builtin_prefetch(x + i + n + kAhead);
           write(y + i, fma((read(x + i, count) - mean) * rstd, read(weight + i, count), read(bias + i, count)), count);
         });
+        finish_stored(finish, arguments[3].as<S>(), row * n, 0, n, 1, n);
         arguments[4].as<T>()[row] = mean;
         arguments[5].as<T>()[row] = rstd;
       }
@@ -103,7 +105,7 @@ class Forward : public Kernel {
 
 // With z = (x - mean) rstd and h = dy weight: dx = rstd (h - mean(h) - z mean(h z)).
 template <class S>
-class Backward : public Kernel {
+class Backward : public Producing<> {
   using T = Compute<S>;
   static constexpr int64_t kRowsPerRun = 128;
 
@@ -111,7 +113,7 @@ class Backward : public Kernel {
   explicit Backward(const RowNorm& norm) : norm_(norm) {}
   int64_t cost() const override { return 8 * norm_.rows * norm_.columns; }
 
-  void run(Arguments arguments) const override {
+  void produce(Arguments arguments, const Finish& finish) const override {
     const int64_t n = norm_.columns, rows = norm_.rows, padded = (n + 15) / 16 * 16;
     const int64_t parts = std::clamp<int64_t>(std::min(rows, rows * (n + 64) / kGrain), 1, thread_count());
     const Parameter<T> weights(arguments[2], n, 1);
@@ -126,6 +128,7 @@ class Backward : public Kernel {
           std::fill_n(sums.data(), 2 * padded, T{});
           for (const int64_t stop = std::min(end, row + kRowsPerRun); row < stop; ++row) {
             run_row(arguments, row, weights.data(), sums.data(), sums.data() + padded);
+            finish_stored(finish, arguments[5].as<S>(), row * n, 0, n, 1, n);
           }
           for (int64_t i = 0; i < 2 * padded; ++i) total[i] += sums[i];
         }

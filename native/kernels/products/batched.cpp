@@ -26,7 +26,7 @@ DANLU_INLINE void multiply_tiny(const Product<S>& p) {
 }
 
 template <class S>
-class BatchedProduct final : public Kernel {
+class BatchedProduct final : public Producing<> {
   using T = Compute<S>;
 
  public:
@@ -34,11 +34,9 @@ class BatchedProduct final : public Kernel {
     for (const int64_t size : shape.batch) count_ *= size;
   }
 
-  void run(Arguments arguments) const override {
-    const auto optional = [&](size_t at) { return at + 1 < arguments.size() ? arguments[at].pointer : nullptr; };
-    if (kNarrow<S> && optional(3)) throw std::invalid_argument("matrix_product: bfloat16 takes no residual");
-    const Widened<S> bias(static_cast<const S*>(optional(2)), shape_.n);
-    const Epilogue<T> epilogue{bias.data(), static_cast<const T*>(optional(3)), shape_.activation};
+  void produce(Arguments arguments, const Finish& finish) const override {
+    const Widened<S> bias(arguments.size() > 3 ? arguments[2].as<S>() : nullptr, shape_.n);
+    const Epilogue<T> epilogue{bias.data(), Head<T>(finish), finish.tail};
     // A small matrix costs its set-up and its padding to a whole tile, whatever its size.
     const int64_t threads = threads_for(count_ * (1.0 * (shape_.m + 4) * (shape_.n + 8) * shape_.k + 4096));
     const bool tiny = count_ > 1 && epilogue.empty() && 1.0 * shape_.m * shape_.n * (shape_.k + 2) <= 160;
@@ -58,7 +56,7 @@ class BatchedProduct final : public Kernel {
 
  private:
   Product<S> product_at(int64_t index, Arguments arguments, const Epilogue<T>& epilogue) const {
-    const auto& [dtype, batch, m, n, k, a_strides, b_strides, activation] = shape_;
+    const auto& [dtype, batch, m, n, k, a_strides, b_strides] = shape_;
     const size_t rank = batch.size();
     const int64_t offset = index * m * n;
     Matrix<S> a{arguments[0].as<S>(), a_strides[rank], a_strides[rank + 1]};

@@ -66,7 +66,7 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
       if (b.ahead) {
         tile.ahead = reinterpret_cast<const char*>(b.ahead + j * b.spread) + pass * tile.depth * tile.ahead_step;
       }
-      if (p.epilogue.bias) tile.bias = p.epilogue.bias + j;
+      p.epilogue.aim(tile, j);
       const auto multiply_into = [&](auto* c) DANLU_ALWAYS {
         decltype(c) targets[kMaxRows];
         for (int64_t r = 0; r < kMaxRows; ++r) targets[r] = c + (i + r) * p.c_stride + j;
@@ -75,7 +75,7 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
       kNarrow<S>&& p.rounded ? multiply_into(p.rounded) : multiply_into(p.c);
       if (draw_slab) tile.ahead = static_cast<const char*>(tile.ahead) + tile.panels * tile.ahead_panel_step;
     }
-    if (!rest.empty()) rest.from(i * p.c_stride, 0).apply(p.c + i * p.c_stride, p.c_stride, rows, p.n);
+    if (!rest.empty()) rest.from(i * p.c_stride, 0).apply(p.c ? p.c + i * p.c_stride : nullptr, p.c_stride, rows, p.n);
   }
 }
 
@@ -171,7 +171,7 @@ void multiply_serial(const Product<S>& p) {
   if (thin && !p.rounded && multiply_thin(p)) return;
   const Blocks<S> blocks(p);
   if constexpr (kNarrow<S>) {
-    const bool unfinished = thin || blocks.depth < p.k || !p.epilogue.after_bias().empty();
+    const bool unfinished = thin || blocks.depth < p.k;
     if (p.rounded && unfinished) return multiply_through_floats(p, multiply_serial<S>);
   }
   multiply_by_tiles(p, blocks);

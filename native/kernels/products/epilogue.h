@@ -1,38 +1,54 @@
-// What happens to a finished piece of a product while it is still in L1.
+// What happens to a finished piece of a product while it is still in registers, or in L1.
 #pragma once
 
 #include <cstdint>
 
-#include "kernels/products.h"
+#include "kernels/chain/producer.h"
 #include "kernels/products/microkernel.h"
 
 namespace danlu::products {
 
-// c = activation(c + bias + residual)
+// c = tail(head(c + bias))
 template <class T>
 struct Epilogue {
-  const T* bias = nullptr;      // one for each column
-  const T* residual = nullptr;  // laid out like C, and apart from it
-  Activation activation = Activation::None;
+  const T* bias = nullptr;  // one for each column
+  Head<T> head = {};        // its residual lies apart from C
+  const Tail* tail = nullptr;
+  int64_t offset = 0, column = 0;  // of C in the whole output, which is where the tail looks
 
-  bool empty() const { return !bias && !residual && activation == Activation::None; }
+  bool empty() const { return !bias && head.empty() && !tail; }
 
-  // For the part of C that starts `offset` elements after its first, in `column`.
-  Epilogue from(int64_t offset, int64_t column) const {
-    return {bias ? bias + column : nullptr, residual ? residual + offset : nullptr, activation};
+  // For the part of C that starts so many elements after its first, and so many columns.
+  Epilogue from(int64_t elements, int64_t columns) const {
+    return {bias ? bias + columns : nullptr, head.from(elements, columns), tail, offset + elements, column + columns};
   }
 
-  // What is left once the microkernel has added the bias.
-  Epilogue after_bias() const { return {nullptr, residual, activation}; }
-
-  // Leaves to `tile` what it can do in registers, for the C at `c`, and returns what is left. The caller sets the bias.
+  // Leaves to `tile` what it can do in registers, for the C at `c`, and returns what is left.
   Epilogue enter(Tile<T>& tile, const T* c) const {
-    tile.residual = residual ? reinterpret_cast<intptr_t>(residual) - reinterpret_cast<intptr_t>(c) : 0;
-    tile.relu = activation == Activation::Relu;
-    return {nullptr, nullptr, tile.relu ? Activation::None : activation};
+    tile.residual = head.residual ? reinterpret_cast<intptr_t>(head.residual) - reinterpret_cast<intptr_t>(c) : 0;
+    tile.relu = head.relu;
+    Epilogue rest{nullptr, {}, tail, offset, column};
+    rest.head.clamps = head.clamps, rest.head.low = head.low, rest.head.high = head.high;
+    return rest;
   }
 
-  void apply(T* c, int64_t c_stride, int64_t rows, int64_t columns) const;
+  // Gives `tile` its vectors, when it starts in column `j` of C.
+  void aim(Tile<T>& tile, int64_t j) const {
+    if (bias) tile.bias = bias + j;
+    if (head.scale) tile.scale = head.scale + j;
+    if (head.shift) tile.shift = head.shift + j;
+  }
+
+  // `c` may be null if there is only a tail.
+  void apply(T* c, int64_t c_stride, int64_t rows, int64_t columns) const {
+    if (bias) {
+      Head<T> biased;
+      biased.shift = bias;
+      biased.apply(c, c_stride, rows, columns);
+    }
+    if (!head.empty()) head.apply(c, c_stride, rows, columns);
+    if (tail) tail->apply(offset, column, c_stride, rows, columns);
+  }
 };
 
 }  // namespace danlu::products

@@ -19,7 +19,7 @@ struct Product {
   Epilogue<T> epilogue = {};
   const T* packed_b = nullptr;  // B as `pack_operand` leaves it; `b` is then not read
   bool thick = false;           // a piece of a larger product, which must not turn to the methods for thin ones
-  S* rounded = nullptr;         // takes the place of a null `c` for a C of bfloat16, without accumulation or residual
+  S* rounded = nullptr;         // takes the place of a null `c` for a C of bfloat16, without accumulation or a head
 };
 
 // Uses as many threads as the size warrants.

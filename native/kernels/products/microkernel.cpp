@@ -82,6 +82,12 @@ const T* residual_of(const Tile<T>& tile, const T* c) {
   return reinterpret_cast<const T*>(reinterpret_cast<intptr_t>(c) + tile.residual);
 }
 
+template <class T>
+DANLU_INLINE Vec<T> scaled(const Tile<T>& tile, Vec<T> sum, int64_t j, int64_t count) {
+  const Vec<T> scale = tile.scale ? simd::read(tile.scale + j, count) : simd::broadcast(T{1});
+  return simd::fma(sum, scale, simd::read(tile.shift + j, count));
+}
+
 // Finishes a tile that ends inside a vector. Out of line, so that the many tiles share it.
 template <class T>
 __attribute__((noinline)) void store_ragged(const Tile<T>& tile, const Vec<T>* sums, int64_t rows, int64_t columns) {
@@ -90,6 +96,7 @@ __attribute__((noinline)) void store_ragged(const Tile<T>& tile, const Vec<T>* s
       Vec<T> sum = *sums++;
       T* c = tile.c[r] + j;
       if (tile.accumulate) sum += simd::read(c, count);
+      if (tile.shift) sum = scaled(tile, sum, j, count);
       if (tile.residual) sum += simd::read(residual_of(tile, c), count);
       simd::write(c, tile.relu ? simd::max_or_second(Vec<T>{}, sum) : sum, count);
     });
@@ -114,7 +121,9 @@ void register_tile(const Tile<T>& tile, int64_t columns) {
       DANLU_UNROLLED for (int r = 0; r < Rows; ++r) sums[r][v] = start;
     }
     each_sum([&](int r, int v) DANLU_ALWAYS {
-      if (v % (64 / simd::kVectorBytes) == 0) __builtin_prefetch(tile.c[r] + j + v * lanes, 1);
+      if (v % (64 / simd::kVectorBytes) != 0) return;
+      __builtin_prefetch(tile.c[r] + j + v * lanes, 1);
+      __builtin_prefetch(residual_of(tile, tile.c[r] + j + v * lanes));
     });
 
     const int64_t a_step = tile.a_step, b_step = tile.b_step, ahead_step = tile.ahead_step;
@@ -143,6 +152,8 @@ void register_tile(const Tile<T>& tile, int64_t columns) {
     }
     const auto c = [&](int r, int v) DANLU_ALWAYS { return tile.c[r] + j + v * lanes; };
     if (tile.accumulate) each_sum([&](int r, int v) DANLU_ALWAYS { sums[r][v] += simd::load(c(r, v)); });
+    if (tile.shift)
+      each_sum([&](int r, int v) DANLU_ALWAYS { sums[r][v] = scaled(tile, sums[r][v], j + v * lanes, lanes); });
     if (tile.residual)
       each_sum([&](int r, int v) DANLU_ALWAYS { sums[r][v] += simd::load(residual_of(tile, c(r, v))); });
     if (tile.relu) each_sum([&](int r, int v) DANLU_ALWAYS { sums[r][v] = simd::max_or_second(Vec<T>{}, sums[r][v]); });

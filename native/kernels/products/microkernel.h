@@ -69,9 +69,11 @@ struct Tile {
   int64_t ahead_step = 0;
   // So many tiles side by side share the rows of A. Their parts of B, and of `ahead`, lie so far apart.
   int64_t panels = 1, panel_step = 0, ahead_panel_step = 0;
-  // The finish: adds what lies so many bytes after each element of C, unless that is 0; then clamps at zero.
+  // The finish: c scale + shift for each column, or c + shift, or neither; adds what lies `residual`
+  // bytes after each element of C, unless that is 0; then clamps at zero.
   intptr_t residual = 0;
   bool relu = false;
+  const T *scale = nullptr, *shift = nullptr;
 };
 
 // 1 <= columns <= kPanel<T> and 1 <= rows <= tile_rows<T>(columns). Several panels must be whole ones.

@@ -23,11 +23,14 @@ namespace {
 #define DANLU_AT_AHEAD_STEP "200"
 #define DANLU_AT_RESIDUAL "232"
 #define DANLU_AT_RELU "240"
+#define DANLU_AT_SCALE "248"
+#define DANLU_AT_SHIFT "256"
 static_assert(offsetof(Tile<float>, block_count) == 168 && offsetof(Tile<float>, c) == 64 &&
               offsetof(Tile<float>, a_step) == 136 && offsetof(Tile<float>, depth) == 152 &&
               offsetof(Tile<float>, bias) == 176 && offsetof(Tile<float>, accumulate) == 184 &&
               offsetof(Tile<float>, ahead_step) == 200 && offsetof(Tile<float>, residual) == 232 &&
-              offsetof(Tile<float>, relu) == 240);
+              offsetof(Tile<float>, relu) == 240 && offsetof(Tile<float>, scale) == 248 &&
+              offsetof(Tile<float>, shift) == 256);
 
 // clang-format off
 // Repeats `text` for each row: \r is its number, \a its pointer into A, and \s and \t are its two sums.
@@ -115,6 +118,12 @@ void written_tile(const Tile<float>& tile) {
         "1:\n"
         "add %[lead], %[k]\n"
         DANLU_ROWS("vmovaps %%ymm0, \\s\nvmovaps %%ymm1, \\t\n" DANLU_C "prefetcht0 60(%[at], %[k])")
+        "mov " DANLU_AT_RESIDUAL "(%[tile]), %[b]\n"
+        "test %[b], %[b]\n"
+        "jz 1f\n"
+        "add %[k], %[b]\n"
+        DANLU_ROWS(DANLU_C "prefetcht0 60(%[at], %[b])")
+        "1:\n"
 
         ".if %c[listed]\n"
         "mov %[first], %[ahead]\n"
@@ -138,6 +147,19 @@ void written_tile(const Tile<float>& tile) {
         "cmpb $0, " DANLU_AT_ACCUMULATE "(%[tile])\n"
         "je 1f\n"
         DANLU_ROWS(DANLU_C "vaddps (%[at], %[k]), \\s, \\s\nvaddps 32(%[at], %[k]), \\t, \\t")
+        "1:\n"
+        "mov " DANLU_AT_SHIFT "(%[tile]), %[at]\n"
+        "test %[at], %[at]\n"
+        "jz 1f\n"
+        "vmovups (%[at], %[k]), %%ymm0\n"
+        "vmovups 32(%[at], %[k]), %%ymm1\n"
+        "mov " DANLU_AT_SCALE "(%[tile]), %[at]\n"
+        "test %[at], %[at]\n"
+        "jnz 6f\n"
+        DANLU_ROWS("vaddps %%ymm0, \\s, \\s\nvaddps %%ymm1, \\t, \\t")
+        "jmp 1f\n"
+        "6:\n"
+        DANLU_ROWS("vfmadd132ps (%[at], %[k]), %%ymm0, \\s\nvfmadd132ps 32(%[at], %[k]), %%ymm1, \\t")
         "1:\n"
         "mov " DANLU_AT_RESIDUAL "(%[tile]), %[b]\n"
         "test %[b], %[b]\n"

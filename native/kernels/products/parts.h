@@ -33,8 +33,10 @@ void multiply_through_floats(const Product<BFloat16>& p, Multiply multiply) {
       Product<BFloat16> part = part_of(p, i, std::min(height, p.m - i), j, std::min(width, p.n - j));
       BFloat16* rounded = std::exchange(part.rounded, nullptr);
       part.c = sums.data(), part.c_stride = part.n;
+      const Tail* tail = std::exchange(part.epilogue.tail, nullptr);
       multiply(part);
       copy_matrix<BFloat16, float>(rounded, p.c_stride, {part.c, part.n, 1}, part.m, part.n);
+      if (tail) tail->apply(part.epilogue.offset, part.epilogue.column, p.c_stride, part.m, part.n);
     }
   }
 }

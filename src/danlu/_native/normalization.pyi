@@ -15,3 +15,16 @@ def channels(
     eps: float,
     /,
 ) -> Kernel: ...
+def gated(
+    relu: bool,
+    dtype: int,
+    batch: int,
+    channels: int,
+    pixels: int,
+    channels_last: bool,
+    sets: int,
+    groups: int,
+    frozen: bool,
+    eps: float,
+    /,
+) -> Kernel: ...

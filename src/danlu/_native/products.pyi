@@ -1,17 +1,11 @@
-import enum
 from collections.abc import Sequence
 from typing import final
 
 from danlu._native import Kernel
 
-class Activation(enum.Enum):
-    NONE = 0
-    RELU = 1
-    GELU = 2
-
 @final
 class MatrixProduct:
-    """out = activation(a @ b + bias + residual). The strides are the batch's, then the rows' and the columns'."""
+    """out = a @ b + bias. The strides are the batch's, then the rows' and the columns'."""
 
     def __init__(
         self,
@@ -22,10 +16,9 @@ class MatrixProduct:
         k: int,
         a_strides: Sequence[int],
         b_strides: Sequence[int],
-        activation: Activation = ...,
     ) -> None: ...
     def kernel(self) -> Kernel:
-        """Takes (a, b[, bias[, residual]], out), of which the last three are contiguous."""
+        """Takes (a, b[, bias], out), of which the last two are contiguous."""
 
     def packed(self) -> tuple[Kernel, Kernel, int] | None:
         """A kernel that packs b, one that takes it packed, and its size in bytes; None if that gains nothing."""

@@ -8,7 +8,7 @@ from typing import Any
 from danlu._core import dtypes
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
-from danlu._core.primitive import FLOATS, REAL_NUMERIC, Elementwise, require
+from danlu._core.primitive import FLOATS, REAL_NUMERIC, Call, Elementwise, require
 from danlu._core.tensor import Tensor
 from danlu._ops.selection import where
 
@@ -47,6 +47,9 @@ class ActivationBackward(Elementwise):
 
     def compute(self, xp: ArrayModule, grad: Array, x: Array, *settings: Array, of: type[Activation]) -> Array:
         return of().backward(xp, grad, x, *settings)
+
+    def label(self, call: Call) -> str:
+        return f"{call.params['of'].name}_backward"
 
     def gradient_grad(self, g: Tensor, x: Tensor, settings: Settings, of: type[Activation]) -> Any:
         return bind(ActivationBackward, (g, x, *settings), (of,))

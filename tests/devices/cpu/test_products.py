@@ -5,7 +5,7 @@ import pytest
 
 import danlu
 from danlu._native.convolution import vector_bytes
-from danlu._native.products import Activation, MatrixProduct
+from danlu._native.products import MatrixProduct
 
 F = danlu.nn.functional
 DTYPES = ["float32", "float64", "bfloat16"]
@@ -137,14 +137,3 @@ def test_a_nan_reaches_only_its_own_row(rows, dtype):
 def test_a_long_sum_keeps_its_precision():
     x = danlu.full((2_000_000,), 0.1)
     assert (x @ x).item() == pytest.approx(20_000, rel=1e-4)
-
-
-@pytest.mark.parametrize("shape", [(2, 37, 100), (40, 1, 9), (31, 90, 600), (20, 30, 20_000)], ids=str)
-@pytest.mark.parametrize(
-    ("activation", "function"), [(Activation.NONE, lambda x: x), (Activation.RELU, F.relu), (Activation.GELU, F.gelu)]
-)
-def test_the_epilogue_adds_bias_and_residual_before_the_activation(threads, shape, activation, function):
-    m, n, k = shape
-    a, b, bias, residual, out = whole(m, k) / 8, whole(n, k), whole(n), whole(m, n), danlu.empty(m, n)
-    MatrixProduct(a.dtype._code, (), m, n, k, (k, 1), (1, k), activation).kernel()(a, b, bias, residual, out)
-    np.testing.assert_allclose(out.numpy(), function(a @ b.T + bias + residual).numpy(), rtol=1e-6, atol=1e-6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from danlu._core import dtypes, geometry
@@ -22,12 +23,21 @@ class Constant(NamedTuple):
     value: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class Walk(Step):
+    """A step that is one loop, and says which, so that it can join a chain."""
+
+    loop: str
+    lanes: dtype
+    operands: Sequence[int | Constant]
+
+
 class _Axis(NamedTuple):
     size: int
     strides: tuple[int, ...]  # of each tensor; the output's is the last
 
 
-def _axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[_Axis]:
+def axes_of(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> list[_Axis]:
     """The loops of the walk, outermost first: in the output's order, with neighbours merged where all tensors allow."""
     every = [_Axis(size, tuple(own[dim] for own in strides)) for dim, size in enumerate(shape)]
     moving = [axis for axis in every if axis.size == 0 or (axis.size > 1 and axis.strides[-1] != 0)]
@@ -65,7 +75,9 @@ def walk(call: Call, loop: str, lanes: dtype, operands: Sequence[int | Constant]
     """The step that applies `loop`, in the dtype `lanes`, to `operands`."""
     tensors = {p: call.inputs[p] for p in operands if isinstance(p, int) and not call.inputs[p].is_number}
     tensors[len(call.inputs)] = output
-    axes = _axes(output.shape, [geometry.expanded_strides(x.shape, x.strides, output.shape) for x in tensors.values()])
+    axes = axes_of(
+        output.shape, [geometry.expanded_strides(x.shape, x.strides, output.shape) for x in tensors.values()]
+    )
     ports = {
         position: elementwise.tensor(position, spec.dtype._code, [axis.strides[number] for axis in axes])
         for number, (position, spec) in enumerate(tensors.items())
@@ -75,7 +87,7 @@ def walk(call: Call, loop: str, lanes: dtype, operands: Sequence[int | Constant]
         for p in operands
     ]
     kernel = elementwise.walk(loop, lanes._code, [axis.size for axis in axes], inputs, ports[len(call.inputs)])
-    return Step(kernel, outputs=[output])
+    return Walk(kernel, outputs=[output], loop=loop, lanes=lanes, operands=operands)
 
 
 def apply_loop(call: Call, loop: str, operands: Sequence[int | Constant] | None = None) -> Step | None:
