@@ -92,6 +92,14 @@ def test_cifar_reads_alike_however_it_was_pickled(tmp_path, dump):
     assert (picture.mode, np.array_equal(picture, PICTURES[1]), label) == ("RGB", True, 0)
 
 
+def test_cifar_goes_through_a_data_loader(tmp_path):
+    write(tmp_path, cifar_files())
+    images, labels = next(
+        iter(danlu.utils.data.DataLoader(datasets.CIFAR10(tmp_path, transform=transforms.ToTensor()), 4))
+    )
+    assert (images.shape, labels.tolist()) == ((4, 3, 32, 32), [1, 0, 1, 0])
+
+
 def test_numpy_agrees_on_what_the_python_2_pickle_holds():
     pickled = as_python_2_wrote_it({"data": ROWS, "labels": [1, 0]}).replace(b"numpy.core", b"numpy._core")
     assert np.array_equal(pickle.loads(pickled, encoding="latin-1")["data"], ROWS)

@@ -36,7 +36,8 @@ def _samples(dataset: Any, indices: Any) -> list[Any]:
     if several := getattr(dataset, "__getitems__", None):
         return several(indices)  # type: ignore[no-any-return]
     # Ours is looked up on the type: a wrapper that forwards unknown attributes must not lose its own `__getitem__`.
-    if several := getattr(type(dataset), "_read_batch", None):
+    # Its name is one that no subclass has by accident.
+    if several := getattr(type(dataset), "_danlu_samples", None):
         return several(dataset, indices)  # type: ignore[no-any-return]
     return [dataset[index] for index in indices]
 

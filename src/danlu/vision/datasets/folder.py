@@ -155,7 +155,7 @@ class DatasetFolder(VisionDataset):
         """The transform's steps, if decoding can wait until they have chosen a crop."""
         return _chains.steps_of(self.transform) if self.loader is pil_loader else None
 
-    def _read_batch(self, indices: Sequence[int]) -> list[Any]:
+    def _danlu_samples(self, indices: Sequence[int]) -> list[Any]:
         """For a loader. Random numbers are drawn here, in order, while other threads decode."""
         threads, inherited = min(danlu.get_num_threads(), len(indices)), DatasetFolder.__getitem__
         if threads < 2 or type(self).__getitem__ is not inherited or (steps := self._fast_steps()) is None:
