@@ -4,7 +4,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 # Each public name and its module, which loads on first use because it needs the onnx package.
-_ELSEWHERE: dict[str, str] = {}
+_ELSEWHERE: dict[str, str] = {"load": "_importing.module"}
 
 
 def __getattr__(name: str) -> _Any:

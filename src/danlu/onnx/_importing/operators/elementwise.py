@@ -29,7 +29,10 @@ from danlu.onnx._importing.values import (
     number,
 )
 
-_UNARY = "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Exp Expm1 IsNaN Log Log1p Neg Reciprocal Relu Sigmoid Sin Sinh Sqrt Tan Tanh Floor Round Erf"
+_UNARY = """
+    Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Neg Reciprocal Relu Round
+    Sigmoid Sin Sinh Sqrt Tan Tanh
+"""
 _BINARY = {
     "Add": "add", "Sub": "sub", "Mul": "mul", "Equal": "eq", "Greater": "gt", "GreaterOrEqual": "ge", "Less": "lt",
     "LessOrEqual": "le", "And": "bitwise_and", "Or": "bitwise_or", "Xor": "bitwise_xor", "BitwiseAnd": "bitwise_and",
