@@ -51,10 +51,19 @@ def compare(names: Sequence[str], options: argparse.Namespace) -> None:
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x")
 
 
+def multiplies_bfloat16() -> bool:
+    """In danlu's worker: whether the CPU has dot products of bfloat16."""
+    from danlu._native import convolution
+
+    return convolution.multiplies_pairs
+
+
 def compare_autocast(names: Sequence[str], options: argparse.Namespace) -> None:
-    columns = [f"{library} {kind}" for library in ("danlu", "PyTorch") for kind in ("f32", "bf16")]
-    print(f"{'ms':15}", *[f"{column:>12}" for column in columns], " danlu's bf16 against the other three")
-    setups = [(library, options.threads, autocast) for library in LIBRARIES for autocast in (False, True)]
+    with Worker("danlu", 1, options.isa) as worker:  # Without those instructions, PyTorch's bfloat16 takes minutes.
+        libraries = LIBRARIES if worker.call("models.multiplies_bfloat16") else LIBRARIES[:1]
+    columns = [f"{library} {kind}" for library in libraries for kind in ("f32", "bf16")]
+    print(f"{'ms':15}", *[f"{column:>12}" for column in columns], " danlu's bf16 against the others")
+    setups = [(library, options.threads, autocast) for library in libraries for autocast in (False, True)]
     for name in names:
         with running(name, options.isa, setups) as workers:
             times = take_turns(workers, options.rounds, BURST_SECONDS)

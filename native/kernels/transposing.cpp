@@ -55,7 +55,10 @@ template <class T>
 void by_squares(const T* source, int64_t source_stride, T* target, int64_t target_stride, int64_t rows,
                 int64_t columns) {
   constexpr int64_t side = kSide<T>, block = 64 / sizeof(T);
-  const bool across = columns >= rows;
+  // The source may come from far, so it is read in the order in which it lies, unless its lines are short and adjacent
+  // or the target's rows collide. What the next block reads is drawn in meanwhile.
+  const bool collides = target_stride * sizeof(T) % 1024 == 0, draws = rows * columns >= 4096;
+  const bool across = columns >= rows && (collides || (rows < 256 && source_stride < 2 * rows));
   const int64_t outer = across ? rows : columns, inner = across ? columns : rows;
   const int64_t source_outer = across ? 1 : source_stride, source_inner = across ? source_stride : 1;
   const int64_t target_outer = across ? target_stride : 1, target_inner = across ? 1 : target_stride;
@@ -65,8 +68,13 @@ void by_squares(const T* source, int64_t source_stride, T* target, int64_t targe
       const int64_t j = std::min(next, inner - side);
       for (int64_t line = first; line < end; line += side) {
         const int64_t i = std::min(line, outer - side);
-        whole_square(source + i * source_outer + j * source_inner, source_stride,
-                     target + i * target_outer + j * target_inner, target_stride);
+        const T* from = source + i * source_outer + j * source_inner;
+        if (draws && (across ? line : next) % block == 0) {
+          const T* ahead = from + block * source_outer;
+#pragma GCC unroll 16
+          for (int r = 0; r < side; ++r, ahead += source_stride) __builtin_prefetch(ahead, 0, 2);
+        }
+        whole_square(from, source_stride, target + i * target_outer + j * target_inner, target_stride);
       }
     }
   }

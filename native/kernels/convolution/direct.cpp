@@ -142,8 +142,7 @@ class DirectImages final : public Producing<SweepKernel> {
     tile.blocks = taps.data();
     tile.paired = kNarrow<Source>;
     tile.panel_step = panels_.size;
-    const int64_t whole =
-        kNarrow<S> || s.groups > 1 || width < kPanel<T> ? 0 : std::min(panels.end, s.target_channels / width);
+    const int64_t whole = s.groups > 1 || width < kPanel<T> ? 0 : std::min(panels.end, s.target_channels / width);
     // Kept weights come from far. This thread's next ones are drawn in meanwhile.
     if (packed_ && slices == 1 && all > 0) {
       tile.ahead = packed + thread_count() * (panels.end - panels.begin) * panels_.size;
@@ -171,7 +170,7 @@ class DirectImages final : public Producing<SweepKernel> {
           int64_t from[kMaxRows], to[kMaxRows];
           for (int64_t r = 0; r < rows; ++r, cursor.advance()) from[r] = cursor.source, to[r] = cursor.target;
           for (int64_t p = panels.begin; p < panels.end; p += tile.panels) {
-            tile.panels = std::max<int64_t>(whole - p, 1);
+            tile.panels = std::clamp<int64_t>(whole - p, 1, kNarrow<S> ? kRoundedPanels : INT64_MAX);
             const auto [group, first, columns] = panels_[p];
             const int64_t channel = group * s.target_channels + first;
             const Source* origin = source + (group * s.source_channels + c) * tile.a_step;

@@ -61,7 +61,7 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
       if (draw_c) p.rounded ? prefetch(p.rounded + later, p.n) : prefetch(p.c + later, p.n);
     }
     for (int64_t j = 0; j < p.n; j += tile.panels * kPanel<T>) {
-      tile.panels = kNarrow<S> && p.rounded ? 1 : std::max<int64_t>((p.n - j) / kPanel<T>, 1);
+      tile.panels = std::clamp<int64_t>((p.n - j) / kPanel<T>, 1, kNarrow<S> && p.rounded ? kRoundedPanels : INT64_MAX);
       tile.b = b.first + j * b.spread;
       if (b.ahead) {
         tile.ahead = reinterpret_cast<const char*>(b.ahead + j * b.spread) + pass * tile.depth * tile.ahead_step;
@@ -103,6 +103,8 @@ struct Blocks {
     // A packed B shares L2 with the block that is drawn in behind it.
     const int64_t cached = p.packed_b ? kBlocking.cached_bytes / 2 : kBlocking.cached_bytes;
     width = even_part(p.n, cached / (words<S>(depth) * size) / panel * panel, panel);
+    // bfloat16 would be widened again for every block of B.
+    a_copied = a_copied || (kNarrow<S> && !paired<S>() && p.n > 2 * width);
   }
 
   bool slabs, a_copied, b_in_place;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "kernels/products/microkernel_avx2.h"
+#include "kernels/products/rows.h"
 
 #define DANLU_UNROLLED _Pragma("GCC unroll 8")
 
@@ -42,14 +43,13 @@ DANLU_INLINE void round_row(BFloat16* target, const float* sums, int64_t columns
   }
 #elif defined(__AVX2__)
   // Sums of bfloat16 have no NaN whose lower half could carry into the upper, so NaN needs no test.
-  if (columns == 2 * kLanes<float>) {
-    const auto round = [](const float* from) {
-      const auto bits = simd::bit_cast<Vec<uint32_t>>(simd::load(from));
-      return simd::bit_cast<__m256i>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-    };
-    const __m256i halves =
-        _mm256_permute4x64_epi64(_mm256_packus_epi32(round(sums), round(sums + kLanes<float>)), 0xd8);
-    return simd::store(reinterpret_cast<uint16_t*>(target), simd::bit_cast<Vec<uint16_t>>(halves));
+  const auto round = [](const float* from) {
+    const auto bits = simd::bit_cast<Vec<uint32_t>>(simd::load(from));
+    return simd::bit_cast<__m256i>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
+  };
+  for (; columns >= 16; columns -= 16, sums += 16, target += 16) {
+    const __m256i halves = _mm256_permute4x64_epi64(_mm256_packus_epi32(round(sums), round(sums + 8)), 0xd8);
+    simd::store(reinterpret_cast<uint16_t*>(target), simd::bit_cast<Vec<uint16_t>>(halves));
   }
 #endif
   simd::for_each_vector<float>(
@@ -226,13 +226,14 @@ void multiply_tile(const Tile<T>& tile, int64_t rows, int64_t columns) {
 }
 
 void multiply_tile_into(BFloat16* const* c, Tile<float>& tile, int64_t rows, int64_t columns) {
-  alignas(64) float sums[kMaxRows][kPanel<float>];
+  alignas(64) float sums[kMaxRows][kRoundedPanels * kPanel<float>];
+  const int64_t all = tile.panels * columns;
   for (int64_t r = 0; r < rows; ++r) {
     tile.c[r] = sums[r];
-    __builtin_prefetch(c[r], 1), __builtin_prefetch(c[r] + columns - 1, 1);
+    for (int64_t j = 0; j < all + 31; j += 32) __builtin_prefetch(c[r] + std::min(j, all - 1), 1);
   }
   multiply_tile(tile, rows, columns);
-  for (int64_t r = 0; r < rows; ++r) round_row(c[r], sums[r], columns);
+  for (int64_t r = 0; r < rows; ++r) round_row(c[r], sums[r], all);
 }
 
 template <class T>

@@ -80,8 +80,8 @@ struct Tile {
 template <class T>
 void multiply_tile(const Tile<T>& tile, int64_t rows, int64_t columns);
 
-// The same into rows of any stored type, which take the place of `tile.c`. bfloat16 takes one panel, and
-// nothing can be added to it.
+// The same into rows of any stored type, which take the place of `tile.c`. bfloat16 takes at most
+// `kRoundedPanels` panels, and nothing can be added to it.
 void multiply_tile_into(BFloat16* const* c, Tile<float>& tile, int64_t rows, int64_t columns);
 
 template <class T>
