@@ -185,15 +185,68 @@ class LargeBlocks {
   size_t cached_ = 0;
 };
 
+// The last few blocks of middling size wait unmerged for a request of their own size. Threads share a tensor out by
+// halves, so each then writes the lines that its own cache holds; a block that starts elsewhere would swap them.
+class RecentBlocks {
+ public:
+  size_t cached() const { return cached_; }
+
+  void* take(size_t size) {
+    for (Block* block = blocks_ + count_; block-- != blocks_;) {
+      if (block->size == size) return remove(block).start;
+    }
+    return nullptr;
+  }
+
+  void give(void* start, size_t size, LargeBlocks& large) {
+    if (size > kLimit / 4) return large.give(start, size, true);
+    shrink(kLimit - size, kCount - 1, large);
+    blocks_[count_++] = {start, size};
+    cached_ += size;
+  }
+
+  // Passes the oldest blocks on, down to so many bytes and blocks.
+  void shrink(size_t nbytes, size_t count, LargeBlocks& large) {
+    while (cached_ > nbytes || count_ > count) {
+      const Block oldest = remove(blocks_);
+      large.give(oldest.start, oldest.size, true);
+    }
+  }
+
+ private:
+  static constexpr size_t kCount = 16, kLimit = 8 << 20;
+
+  struct Block {
+    void* start;
+    size_t size;
+  };
+
+  Block remove(Block* block) {
+    const Block removed = *block;
+    std::copy(block + 1, blocks_ + count_--, block);
+    cached_ -= removed.size;
+    return removed;
+  }
+
+  Block blocks_[kCount];
+  size_t count_ = 0, cached_ = 0;
+};
+
 struct Allocator {
   std::mutex mutex;
   SmallBlocks small;
   LargeBlocks large;
+  RecentBlocks recent;
   size_t current = 0, peak = 0;
   size_t limit = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 4;
 
-  size_t cached() const { return small.cached() + large.cached(); }
-  void* take(size_t size) { return size <= kLargestSmall ? small.take(size) : large.take(size); }
+  size_t cached() const { return small.cached() + large.cached() + recent.cached(); }
+  void* take(size_t size) {
+    if (size <= kLargestSmall) return small.take(size);
+    if (void* block = recent.take(size)) return block;
+    if (size > kSmallestSegment / 16) recent.shrink(0, 0, large);  // They may split the hole that it needs.
+    return large.take(size);
+  }
 };
 
 // Never destroyed: tensors and caches may be freed while the process exits.
@@ -220,7 +273,8 @@ void deallocate(void* block, size_t nbytes) noexcept {
   std::lock_guard lock(allocator.mutex);
   allocator.current -= size;
   const bool keep = allocator.cached() + size <= allocator.limit;
-  size <= kLargestSmall ? allocator.small.give(block, size, keep) : allocator.large.give(block, size, keep);
+  if (size <= kLargestSmall) return allocator.small.give(block, size, keep);
+  keep ? allocator.recent.give(block, size, allocator.large) : allocator.large.give(block, size, false);
 }
 
 MemoryStats memory_stats() {
@@ -236,6 +290,7 @@ void reset_peak_memory() {
 void empty_cache() {
   std::lock_guard lock(allocator.mutex);
   allocator.small.release();
+  allocator.recent.shrink(0, 0, allocator.large);
   allocator.large.release();
 }
 

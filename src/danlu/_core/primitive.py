@@ -42,8 +42,9 @@ class Primitive:
     `gradient_<input>(self, ...)` gives one input's gradient from public operations or `bind`, and `gradient(self, ...)`
     gives all of them as a sequence. Their parameter names say what they need, and only that is saved: `g`, the gradient
     of the first output; `gs`, those of all outputs, with None for the unused; `y`, `y1`, `y2`, the outputs; an input or
-    a param by its name; `<input>_spec` and `y_spec`; `needs`, a flag for each input. The engine sums a result to its
-    input's shape and casts it. With no such method, the outputs are constants.
+    a param by its name; `<input>_spec` and `y_spec`; `<input>_order`, the actual order of its dimensions in memory;
+    `needs`, a flag for each input. The engine sums a result to its input's shape and casts it. With no such method,
+    the outputs are constants.
     """
 
     kind: ClassVar[Kind] = Kind.OTHER

@@ -142,6 +142,8 @@ class Recipe:
         stem = name if name in primitive.input_names else name.removesuffix("_spec")
         if name in call.params:
             constant = call.params[name]
+        elif name.removesuffix("_order") in primitive.input_names and stem not in primitive.input_names:
+            constant = call.inputs[primitive.input_names.index(name.removesuffix("_order"))].order
         elif stem in primitive.input_names:
             positions = primitive.positions(stem, len(call.inputs))
             many = primitive.variadic and stem == primitive.input_names[-1]

@@ -86,10 +86,10 @@ class Max(Extreme):
     def compute(self, xp: ArrayModule, x: Array, *, dims: Shape, keepdim: bool) -> tuple[Array, Array]:
         return (x.max if self.largest else x.min)(dims, keepdims=keepdim), self.search(x, dims, keepdim)
 
-    def gradient_x(self, g: Tensor, y1: Tensor, x_spec: Spec, dims: Shape, keepdim: bool) -> Tensor:
+    def gradient_x(self, g: Tensor, y1: Tensor, x_spec: Spec, x_order: Shape, dims: Shape, keepdim: bool) -> Tensor:
         if not dims:
             return g
-        zeros = full(g._spec.like(x_spec.shape).ordered(x_spec.order), 0)
+        zeros = full(g._spec.like(x_spec.shape).ordered(x_order), 0)
         in_place = y1._spec.device is g._spec.device  # under vmap, the positions may be batched where g is not
         inputs = (zeros, restored(y1, dims, keepdim), restored(g, dims, keepdim))
         return apply(Scatter, inputs, zeros if in_place else None, (dims[0],))
