@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from danlu._core.modes import local
 from danlu._graph.compiled import compile
 from danlu._hints import ignore, unchanged
 
@@ -29,8 +30,8 @@ def disable(
 
 
 def is_compiling() -> bool:
-    """Always false: the code that asks is running as Python, on real values."""
-    return False
+    """True only under `onnx.export`: otherwise the code that asks is running as Python, on real values."""
+    return getattr(local.mode.recorder, "exports", False)
 
 
 is_dynamo_compiling = is_exporting = is_compiling

@@ -6,12 +6,16 @@ import click
 
 import danlu
 from danlu._cli.classifier import predict, train
+from danlu._cli.deployment import export, serve
 from danlu._cli.info import info
 from danlu._cli.launch import launch
 from danlu._cli.run import run
 
 
-@click.group(commands=[info, launch, predict, run, train], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[export, info, launch, predict, run, serve, train],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(danlu.__version__, message="danlu %(version)s")
 def main() -> None:
     """A deep-learning framework with PyTorch's API and an engine of its own."""

@@ -166,6 +166,8 @@ def item(self: Tensor) -> Any:
     """The one element, as a Python number."""
     if self._spec.numel != 1:
         raise RuntimeError(f"a tensor with {self._spec.numel} elements cannot be converted to a Python number.")
+    if (recorder := local.mode.recorder) is not None and hasattr(recorder, "item"):
+        return recorder.item(self)  # an export answers with a symbol
     return _readable(self).item()
 
 

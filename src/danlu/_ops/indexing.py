@@ -133,7 +133,7 @@ def _item(item: Any) -> Any:
             raise IndexError(f"a tensor used as an index must hold integers or booleans, not {item.dtype}.")
         if item.ndim or item._spec.device is not devices.CPU:  # its value cannot be read on `meta` or under vmap
             return item
-        return bool(item) if _is_mask(item) else int(item)
+        return bool(item) if _is_mask(item) else as_size(item.item())
     if isinstance(item, np.bool_):
         return bool(item)
     try:
@@ -163,7 +163,12 @@ def _bound(value: Any, size: int, low: int, high: int) -> int:
     position: int = value if type(value) is int else as_size(value)
     if position < 0:
         position = position + size
-    return low if position < low else high if position > high else position
+    return -_at_least(-_at_least(position, low), -high)
+
+
+def _at_least(a: Any, b: Any) -> Any:
+    """The larger one. A symbolic size may give it without comparing, and so stay right for every size."""
+    return a.at_least(b) if hasattr(a, "at_least") else b.at_least(a) if hasattr(b, "at_least") else max(a, b)
 
 
 def _symbolic_range(item: slice, size: int) -> tuple[int, int, int]:
@@ -184,6 +189,7 @@ def _sliced(x: Tensor, dim: int, item: slice) -> Tensor:
         start, stop, step = item.indices(size)
     except TypeError:
         start, stop, step = _symbolic_range(item, size)
+        return bind(Slice, (x, _at_least(start, 0)), (dim, _at_least(-((start - stop) // step), 0), step))
     length = -((start - stop) // step)
     if length > 1:
         return bind(Slice, (x, start), (dim, length, step))

@@ -5,6 +5,10 @@ from typing import Any as _Any
 
 # Each public name and its module, which loads on first use because it needs the onnx package.
 _ELSEWHERE: dict[str, str] = {"load": "_importing.module"}
+_ELSEWHERE |= dict.fromkeys(
+    ["export", "is_in_onnx_export", "ONNXProgram", "OnnxExporterError", "OperatorExportTypes", "TrainingMode"],
+    "_exporting.export",
+)
 
 
 def __getattr__(name: str) -> _Any:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ import danlu
 from danlu import Tensor, nn
 from danlu.training._run_folder import MANIFEST, MODEL, RunError, read_manifest
 from danlu.vision import models
+
+METADATA_KEY, _METADATA_VERSION = "danlu.classifier", 1
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,29 @@ class Classifier:
         with danlu.no_grad():
             logits: Tensor = self.model(danlu.stack([self.preprocessing(picture) for picture in pictures]))
         return logits.softmax(1)
+
+
+def described(classifier: Classifier) -> dict[str, str]:
+    """What an exported file needs beside the weights, as its metadata."""
+    details = {
+        "version": _METADATA_VERSION,
+        "classes": classifier.classes,
+        "preprocessing": asdict(classifier.preprocessing),
+    }
+    return {METADATA_KEY: json.dumps(details)}
+
+
+def read_description(text: str, name: object) -> tuple[Preprocessing, list[str]]:
+    """The inverse of `described`. `name` is for errors."""
+    try:
+        details = json.loads(text)
+        if details["version"] > _METADATA_VERSION:
+            raise RunError(f"{name} was exported by a newer danlu. Upgrade this one.")
+        return Preprocessing(**details["preprocessing"]), [str(label) for label in details["classes"]]
+    except (LookupError, TypeError, json.JSONDecodeError) as error:
+        raise RunError(
+            f"the metadata '{METADATA_KEY}' of {name} does not describe a classifier ({error!r})."
+        ) from error
 
 
 def load_classifier(run: str | os.PathLike[str]) -> Classifier:

@@ -50,7 +50,7 @@ def convert_boxes_to_roi_format(boxes: Sequence[Tensor]) -> Tensor:
             raise AssertionError(f"The boxes of each image must be a tensor (L, 4), but those of {image} are {found}.")
     corners = danlu.cat(list(boxes))
     corners = corners.to(danlu.promote_types(corners.dtype, danlu.float32))  # bfloat16 cannot count past 256
-    images = danlu.cat([corners.new_full((len(own), 1), image) for image, own in enumerate(boxes)])
+    images = danlu.cat([corners.new_full((own.shape[0], 1), image) for image, own in enumerate(boxes)])
     return danlu.cat([images, corners], 1)
 
 

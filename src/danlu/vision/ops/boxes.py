@@ -32,7 +32,7 @@ def _survivors(boxes: Tensor, scores: Tensor, groups: Tensor | None, threshold: 
     if boxes.numel() == 0 and scores.numel() == 0:
         return boxes.new_empty(0, dtype=danlu.int64)
     positions, count = bind_several(Suppress, (boxes, scores, groups, float(threshold)))
-    return positions[: int(count)]
+    return positions[: count.item()]
 
 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:

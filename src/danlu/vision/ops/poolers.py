@@ -67,7 +67,7 @@ class MultiScaleRoIAlign(nn.Module):
                 for level, own, scale in zip(maps, members, self.scales, strict=True)
             ]
         )
-        return pooled.new_zeros((len(rois), *pooled.shape[1:])).index_copy_(0, danlu.cat(members), pooled)
+        return pooled.new_zeros((rois.shape[0], *pooled.shape[1:])).index_copy_(0, danlu.cat(members), pooled)
 
     def extra_repr(self) -> str:
         return settings(self, "featmap_names", "output_size", "sampling_ratio")

@@ -1,0 +1,184 @@
+"""The composed forms of the heavy primitives. See `composed`."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+import danlu
+from danlu._core.dispatch import bind
+from danlu._core.tensor import Tensor
+from danlu._ops.attention import Attention, DroppingAttention, Options
+from danlu._ops.dropout import Dropout
+from danlu._ops.norm_primitives import BatchNorm, LayerNorm, Scheme
+from danlu._ops.patches import Im2Col, Patches
+from danlu._ops.pooling import AveragePool, MaxPool, MaxPoolIndices
+from danlu._ops.pooling_windows import Adaptive, Sliding, Windows
+from danlu._ops.recurrent_formulas import ON_TENSORS, LayerWeights
+from danlu._ops.recurrent_layer import Course, Recurrence
+from danlu._ops.regions import Binning, Cut, RegionAverage
+from danlu._ops.resampling import Resample
+from danlu._ops.resampling_taps import Axis, taps
+from danlu._ops.sparse.products import SparseProduct
+from danlu.onnx._exporting.composed import composes
+from danlu.onnx._exporting.sizes import roots_of
+
+
+@composes(Dropout)
+def _dropout(opset: int, x: Tensor, key: Any, counter: Any, *, threshold: int, scale: float) -> Tensor:
+    return x * (danlu.rand_like(x) >= threshold / 2**32) * scale
+
+
+@composes(Attention, DroppingAttention)
+def _attention(opset: int, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, *_: Any, options: Options) -> Any:
+    if k.shape[1] != q.shape[1]:
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.mT * options.scale_for(q.shape[3])
+    scores = scores if mask is None else scores + mask.to(q.dtype)
+    if options.causal:
+        scores = scores.masked_fill(danlu.arange(k.shape[2]) > danlu.arange(q.shape[2])[:, None], -math.inf)
+    weights = scores.softmax(3)
+    if mask is not None:
+        weights = weights.masked_fill(scores.amax(3, keepdim=True) == -math.inf, 0)
+    return danlu.dropout(weights, options.dropout, True) @ v, None
+
+
+def _standardized(x: Tensor, dims: list[int], scheme: Scheme, weight: Any, bias: Any, shape: Any) -> tuple[Tensor, ...]:
+    wide = x.float() if x.itemsize < 4 else x
+    mean = wide.mean(dims, keepdim=True)
+    centred = wide if scheme.kind == "rms" else wide - mean
+    spread = ((centred**2).mean(dims, keepdim=True) + scheme.eps).sqrt()
+    y = centred / spread
+    y = y if weight is None else y * weight.reshape(shape)
+    y = y if bias is None else y + bias.reshape(shape)
+    return y.to(x.dtype), *(part.reshape(scheme.statistics_shape(tuple(x.shape))) for part in (mean, 1 / spread))
+
+
+@composes(LayerNorm)
+def _layer_norm(opset: int, x: Tensor, weight: Any, bias: Any, *, scheme: Scheme) -> Any:
+    if scheme.kind == "layer" and opset >= 17:
+        return NotImplemented
+    return _standardized(x, list(range(-len(scheme.trailing), 0)), scheme, weight, bias, scheme.trailing)
+
+
+@composes(BatchNorm)
+def _batch_norm(opset: int, x: Tensor, weight: Any, bias: Any, *_: Any, scheme: Scheme) -> Any:
+    """A file has no state, so the running statistics stay as they are."""
+    if scheme.kind == "frozen":
+        return NotImplemented
+    return _standardized(x, [0, *range(2, x.ndim)], scheme, weight, bias, (-1, *[1] * (x.ndim - 2)))
+
+
+@composes(Recurrence)
+def _packed_recurrence(
+    opset: int, x: Tensor, state: Tensor, w_ih: Tensor, w_hh: Tensor, biases: Any, *, course: Course
+) -> Any:
+    if course.batch_sizes is None:
+        return NotImplemented
+    y, last, _ = course.sweep(ON_TENSORS, x, list(state), LayerWeights(w_ih, w_hh, *(() if biases is None else biases)))
+    return y, danlu.stack(last), None
+
+
+def _spans(first: Tensor, last: Tensor, size: int) -> Tensor:
+    """(..., size): whether each place lies in [first, last)."""
+    place = danlu.arange(size)
+    return (place >= first[..., None]) & (place < last[..., None])
+
+
+def _unevenly_pooled(x: Tensor, windows: Adaptive, average: bool) -> Tensor:
+    for dim, count in enumerate(windows.outputs, -windows.rank):
+        if count is None:
+            continue
+        size, number, lines = x.shape[dim], danlu.arange(count), x.movedim(dim, -1)
+        inside = _spans(number * size // count, (number * size + size + count - 1) // count, size)
+        if average:
+            lines = lines @ (inside.to(x.dtype) / inside.sum(1, keepdim=True)).T
+        else:
+            lines = lines.unsqueeze(-2).masked_fill(~inside, -math.inf).amax(-1)
+        x = lines.movedim(-1, dim)
+    return x
+
+
+def _pooling(primitive: Any) -> None:
+    @composes(primitive)
+    def compose(opset: int, x: Tensor, *, windows: Windows) -> Any:
+        rank = windows.rank
+        if x.ndim != rank + 2:
+            planes = bind(primitive, (x.reshape(math.prod(x.shape[:-rank]), 1, *x.shape[-rank:]),), (windows,))
+            return planes.reshape(*x.shape[:-rank], *planes.shape[2:])
+        if isinstance(windows, Sliding):
+            if windows.divisor is None:
+                return NotImplemented
+            means = bind(primitive, (x,), (windows._replace(divisor=None, count_padding=False),))
+            counts = [danlu.tensor(axis.counts, dtype=x.dtype) for axis in windows.axes(tuple(x.shape[2:]))]
+            return means * math.prod(danlu.meshgrid(*counts, indexing="ij")) / windows.divisor
+        sizes, counts = tuple(x.shape[2:]), windows.output_sizes(tuple(x.shape[2:]))
+        if not roots_of((sizes, counts)) and all(n and size % n == 0 for size, n in zip(sizes, counts, strict=True)):
+            kernel = tuple(size // n for size, n in zip(sizes, counts, strict=True))
+            return bind(primitive, (x,), (Sliding(rank, kernel, kernel, (0,) * rank, (1,) * rank, False),))
+        if primitive is MaxPool and windows.outputs == (1,) * rank:
+            return x.amax(tuple(range(2, x.ndim)), keepdim=True)
+        return NotImplemented if primitive is MaxPoolIndices else _unevenly_pooled(x, windows, primitive is AveragePool)
+
+
+for _primitive in (MaxPool, MaxPoolIndices, AveragePool):
+    _pooling(_primitive)
+
+
+@composes(Resample)
+def _resample(opset: int, x: Tensor, *, axes: tuple[Axis, ...], adjoint: bool) -> Any:
+    """Filters that runtimes lack or compute otherwise are a matrix for each axis."""
+    if roots_of(axes) or not (adjoint or any(axis.antialias for axis in axes)):
+        return NotImplemented
+    for dim, axis in enumerate(axes, 2):
+        rows, columns, weights = taps(axis, False, True)
+        matrix = np.zeros((axis.source, axis.target))
+        np.add.at(matrix, (columns, rows), weights)
+        x = (x.movedim(dim, -1) @ danlu.tensor(matrix.T if adjoint else matrix, dtype=x.dtype)).movedim(-1, dim)
+    return x
+
+
+@composes(Im2Col)
+def _patches(opset: int, x: Tensor, *, patches: Patches) -> Tensor:
+    top, left = patches.padding
+    x = danlu.constant_pad_nd(x, (left, left, top, top))
+    rows, columns = (
+        danlu.arange(size)[:, None] * gap + danlu.arange(count) * step
+        for size, gap, count, step in zip(patches.kernel, patches.dilation, patches.counts, patches.stride, strict=True)
+    )
+    return x[..., rows[:, None, :, None], columns[None, :, None, :]].flatten(-2).flatten(-4, -2)
+
+
+@composes(SparseProduct)
+def _bags(opset: int, rows: Tensor, columns: Tensor, values: Tensor, x: Tensor, *, height: int) -> Tensor:
+    return x.new_zeros((height, x.shape[1])).index_add(0, rows, x[columns] * values[:, None])
+
+
+@composes(RegionAverage)
+def _position_sensitive(opset: int, x: Tensor, boxes: Tensor, *, binning: Binning) -> Any:
+    """Bin k of a box reads only set k of the channels."""
+    if not binning.sensitive:
+        return NotImplemented
+    if binning.cut in (Cut.SAMPLED, Cut.CENTRED):
+        every = bind(RegionAverage, (x, boxes), (binning._replace(sensitive=False),))
+    else:
+        corners = boxes[:, 1:] * binning.scale
+        corners = corners.trunc() + (2 * corners.frac()).trunc()
+        shares = []
+        for axis, bins in enumerate(binning.size):
+            start, size = corners[:, 1 - axis, None], x.shape[2 + axis]
+            edges = danlu.arange(bins + 1) * ((corners[:, 3 - axis, None] - start).clamp(min=1) / bins)
+            limit = size - (binning.cut is Cut.EXCLUSIVE_SHORT)
+            inside = _spans(
+                (start + edges[:, :-1].floor()).clamp(0, limit), (start + edges[:, 1:].ceil()).clamp(0, limit), size
+            )
+            shares.append((inside.to(x.dtype) / inside.sum(2, keepdim=True).clamp(min=1))[:, None])
+        every = shares[0] @ x[boxes[:, 0].long()] @ shares[1].mT
+    return (
+        every.flatten(2)
+        .unflatten(1, (x.shape[1] // binning.sets, binning.sets))
+        .diagonal(0, 2, 3)
+        .unflatten(2, binning.size)
+    )

@@ -1,0 +1,1 @@
+"""The server behind `danlu serve`: the Open Inference Protocol over HTTP."""
