@@ -43,6 +43,7 @@ def _resample(call: Call) -> Step | None:
 @rule(SamplePoints)
 def _sample_points(call: Call) -> Step | None:
     (image, x, y), (output,) = call.inputs, call.outputs
-    kernel = resampling.sample_points(image.dtype._code, *image.shape, math.prod(x.shape[1:]))
+    batch, channels, height, width = image.shape
+    kernel = resampling.sample_points(image.dtype._code, batch, channels, height, width, math.prod(x.shape[1:]))
     inputs = [image.like().channels_last(), x.like(), y.like()]
     return kernel and Step(kernel, inputs, [output.stored_as(output.channels_last().strides)])
