@@ -185,6 +185,8 @@ class PoolingKernel : public PoolingBase {
     const bool transposing = planes >= kFewestTransposed && (inputs_ + outputs_) * kVectorBytes <= kMostTransposedBytes;
     if (p_.channels_last) {
       run_channels_last(all, p_.batch, p_.channels);
+    } else if (p_.pass == PoolingPass::Max && has_short_runs()) {
+      parallel_for(planes, grain_of(inputs_), [&](int64_t begin, int64_t end) { pool_runs(all, begin, end); });
     } else if (transposing) {
       const int64_t blocks = (planes + kWidth - 1) / kWidth;
       parallel_for(blocks, grain_of(kWidth * (inputs_ + all_taps_)), [&](int64_t begin, int64_t end) {
@@ -227,6 +229,33 @@ class PoolingKernel : public PoolingBase {
         }
       }
     });
+  }
+
+  // Whether planes are single lines, cut into windows of a few neighbours.
+  bool has_short_runs() const {
+    const PoolingAxis& axis = p_.axes[2];
+    return inputs_ == axis.size && outputs_ == axis.outputs && outputs_ >= kWidth && axis.kernel >= 2 &&
+           axis.kernel <= 4 && axis.stride == axis.kernel && axis.dilation == 1 && axis.padding == 0 &&
+           all_taps_ == outputs_ * axis.kernel;
+  }
+
+  // A line is dealt out to one row for each tap, so that vectors can run along it.
+  void pool_runs(const Slab& all, int64_t begin, int64_t end) const {
+    constexpr int64_t most = 512;
+    const int64_t taps = p_.axes[2].kernel;
+    S rows[4 * most];
+    for (int64_t plane = begin; plane < end; ++plane) {
+      for (int64_t first = 0; first < outputs_; first += most) {
+        const int64_t length = std::min(most, outputs_ - first);
+        S* target = all.coarse + plane * outputs_ + first;
+        copy_transposed(all.fine + plane * inputs_ + first * taps, taps, rows, most, taps, length);
+        for_each_vector<T>(length, [&](int64_t i, int64_t count) DANLU_ALWAYS {
+          V best = read(rows + i, count);
+          for (int64_t tap = 1; tap < taps; ++tap) best = max(best, read(rows + tap * most + i, count));
+          write(target + i, best, count);
+        });
+      }
+    }
   }
 
   void run_transposed(const Slab& all, int64_t begin, int64_t end) const {

@@ -13,6 +13,18 @@ using namespace products;
 // For a matrix that is done before a tile could be set up.
 template <class S>
 DANLU_INLINE void multiply_tiny(const Product<S>& p) {
+  if constexpr (!kNarrow<S>) {
+    if (p.b.column_stride == 1 && p.n > 1 && p.n <= simd::kLanes<S>) {
+      for (int64_t i = 0; i < p.m; ++i) {
+        simd::Vec<S> sum{};
+        for (int64_t k = 0; k < p.k; ++k) {
+          sum = simd::fma(simd::broadcast(*p.a.at(i, k)), simd::load_partial(p.b.at(k, 0), p.n), sum);
+        }
+        simd::store_partial(p.c + i * p.c_stride, sum, p.n);
+      }
+      return;
+    }
+  }
   for (int64_t i = 0; i < p.m; ++i) {
     for (int64_t j = 0; j < p.n; ++j) {
       Compute<S> sum{};
@@ -45,10 +57,17 @@ class BatchedProduct final : public Producing<> {
       return;
     }
     parallel_for(count_, std::max<int64_t>(count_ / threads, 1), [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) {
-        const Product<S> product = product_at(index, arguments, epilogue);
-        tiny ? multiply_tiny(product) : multiply_serial(product);
+      // Within the last dimension of the batch, the next tiny product is found by three additions.
+      const size_t last = shape_.batch.size() - 1;
+      while (tiny && begin < end) {
+        Product<S> p = product_at(begin, arguments, epilogue);
+        for (const int64_t stop = std::min(end, round_up(begin + 1, shape_.batch[last])); begin < stop; ++begin) {
+          multiply_tiny(p);
+          p.a.data += shape_.a_strides[last], p.b.data += shape_.b_strides[last];
+          kNarrow<S> ? void(p.rounded += p.m * p.n) : void(p.c += p.m * p.n);
+        }
       }
+      for (int64_t index = begin; index < end; ++index) multiply_serial(product_at(index, arguments, epilogue));
     });
   }
 

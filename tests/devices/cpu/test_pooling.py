@@ -67,3 +67,13 @@ def test_a_dilated_window_that_holds_only_padding_is_minus_infinity_and_passes_n
 
 def test_the_average_of_a_million_elements_stays_accurate():
     assert F.avg_pool2d(danlu.full((1, 1, 1000, 1000), 0.1), 1000).item() == pytest.approx(0.1, rel=1e-4)
+
+
+@pytest.mark.parametrize("size", [2, 3, 4])
+@pytest.mark.parametrize("dtype", [danlu.float32, danlu.float64, danlu.bfloat16], ids=str)
+def test_short_windows_side_by_side_give_the_maxima_of_a_line(size, dtype):
+    for length in (70, 2101):
+        x = danlu.randn(2, 3, length, generator=danlu.Generator().manual_seed(0)).to(dtype)
+        x[0, 0, 5] = float("nan")
+        expected = x[..., : length - length % size].unflatten(-1, (-1, size)).amax(-1)
+        assert danlu.nn.functional.max_pool1d(x, size).nan_to_num(9).equal(expected.nan_to_num(9))

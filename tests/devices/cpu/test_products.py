@@ -137,3 +137,11 @@ def test_a_nan_reaches_only_its_own_row(rows, dtype):
 def test_a_long_sum_keeps_its_precision():
     x = danlu.full((2_000_000,), 0.1)
     assert (x @ x).item() == pytest.approx(20_000, rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [danlu.float32, danlu.float64, danlu.bfloat16], ids=str)
+def test_a_broadcast_batch_of_tiny_matrices_is_right(dtype):
+    for n in range(1, 10):
+        a, b = (danlu.arange(n * 30) % 5).to(dtype).view(n, 1, 5, 2, 3), danlu.arange(n * 12).to(dtype) % 3
+        for right in (b.view(4, 1, 3, n), b.view(4, 1, n, 3).mT):
+            assert (a @ right).equal((a.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2))
