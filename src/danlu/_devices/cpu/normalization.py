@@ -37,9 +37,8 @@ def _step(call: Call, large: Sequence[Spec], small: Sequence[Any], relu: bool | 
         return None
     layout = ChannelLayout(dtype, not scheme.trailing and has_channels_innermost(x))
     inputs = [*map(layout.input, large), *[spec and spec.like(dtype=dtypes.widened(dtype)) for spec in small]]
-    return Step(
-        _kernel(x, scheme, layout, len(large) == 2, relu), inputs, [layout.output(call.outputs[0]), *call.outputs[1:]]
-    )
+    backward, outputs = len(large) == 2, [layout.output(call.outputs[0]), *call.outputs[1:]]
+    return Step(_kernel(x, scheme, layout, backward, relu), inputs, outputs, in_step=(0,) if backward else ())
 
 
 @rule(LayerNorm, BatchNorm)
