@@ -381,3 +381,11 @@ def test_it_combines_with_the_other_graph_modes(mode, inside):
         return found
 
     assert_as_eager(scenario)
+
+
+def test_a_pending_tensor_is_saved_and_made_a_parameter_like_any_other(tmp_path):
+    x = danlu.ones(2)
+    with danlu.autobatch():
+        danlu.save(x * 2, tmp_path / "x.pt")
+        assert type(danlu.nn.Parameter(x * 3)) is danlu.nn.Parameter
+    assert danlu.load(tmp_path / "x.pt").tolist() == [2, 2]

@@ -5,6 +5,7 @@ import pytest
 
 import danlu
 from danlu import nn
+from danlu._graph.passes import recompute
 from danlu._native.executor import place_in_arena
 from danlu.testing import assert_close
 
@@ -77,3 +78,13 @@ def test_shapes_share_one_arena_and_a_steady_step_holds_no_more(graph):
     after = danlu.memory_stats()
     assert after["arena"] == before["arena"] >= step._programs.latest[0].memory.nbytes
     assert after["current"] <= before["current"] + 4096 and after["current"] <= after["peak"]
+
+
+def test_a_hopeless_budget_is_given_up_after_few_rounds(monkeypatch):
+    rounds, relieve = [], recompute._State.relieve
+    monkeypatch.setattr(recompute._State, "relieve", lambda *args: rounds.append(None) or relieve(*args))
+    model = danlu.nn.LSTM(4, 8, 2)
+    step = danlu.compile(lambda x: model(x)[0].sum().backward(), memory_budget=1)
+    with pytest.warns(UserWarning, match="memory_budget"):
+        step(danlu.ones(12, 2, 4))
+    assert 0 < len(rounds) < 100

@@ -40,6 +40,8 @@ def accumulate(node: AccumulateGrad, grads: Gradients) -> None:
     with node._lock:
         if leaf._grad is None:
             leaf._grad = _taken(grads, leaf)
+            if (recorder := local.mode.recorder) is not None:
+                recorder.repairs.leaves.append(node._leaf)
         else:
             leaf._grad = add_gradients(leaf._grad, grads[0], in_place=True)
     if node._hooks is not None:

@@ -30,7 +30,9 @@ T = TypeVar("T", bound="Tensor")
 class Tensor(TensorMethods):
     """An n-dimensional array that can record its history for differentiation."""
 
-    __slots__ = ("__dict__", "__weakref__", "_clock", "_edge", "_grad", "_offset", "_origin", "_spec", "_storage")
+    __slots__ = (
+        "__dict__", "__weakref__", "_clock", "_edge", "_grad", "_offset", "_origin", "_resting", "_spec", "_storage",
+    )  # fmt: skip
 
     _storage: Storage
     _spec: Spec
@@ -39,6 +41,7 @@ class Tensor(TensorMethods):
     _edge: Edge | None  # where its gradient goes; None when it needs none. Read it through `_history()`.
     _origin: tuple[Tensor, Edge | None] | None  # for a view: its base, and the base's edge when `_edge` was derived
     _grad: Tensor | None
+    _resting: Edge  # set only once a leaf has been frozen: the edge that it had
 
     _refresh_history: ClassVar[Callable[[Tensor], None]]  # set by `history`
     __array_priority__ = 1000  # NumPy's operators defer to ours

@@ -22,6 +22,8 @@ from danlu._graph.prologue import Prologue, Sources, tensor_on
 from danlu._native import Memory
 from danlu._native.executor import Run, Stages
 
+_ATTEMPTS = 6  # to meet a budget, each of which aims a tenth lower
+
 
 class Executable:
     """The table of a run holds the buffers, the arena, the packed weights and the numbers, in that order."""
@@ -48,7 +50,9 @@ class Executable:
         }
         self._first_number = self._slots + 1 + len(self._packed)
         slots = {use: slot for slot, use in enumerate(self._packed, self._slots + 1)}
-        self._stages = Stages([self._stage(launch, slots) for launch in self.launches], self._first_number + self._numbers)
+        self._stages = Stages(
+            [self._stage(launch, slots) for launch in self.launches], self._first_number + self._numbers
+        )
         self._runners: dict[Op, Any] = {}
         self._arenas = shared_arenas()
         self._latest: tuple[Run, dict[int, float]] | None = None
@@ -56,22 +60,22 @@ class Executable:
 
     def _plan(self, budget: int | None) -> None:
         """Gaps and the kernels' own copies come on top of what is alive, so a budget may take several attempts."""
-        program, aim = self.program, budget
-        for _ in range(6):
+        program, reachable = self.program, True
+        for attempt in range(_ATTEMPTS + 1):
             self.launches = lower(program)
             self.memory = plan_memory(program.buffers, self.launches)
             needed = self.memory.nbytes + self.output_bytes
-            if budget is None or aim is None or needed <= budget:
+            if budget is None or needed <= budget:
                 return
-            recompute_until(program, aim)
+            if not reachable or attempt == _ATTEMPTS:
+                break
+            reachable = recompute_until(program, budget - attempt * budget // 10)
             drop_dead_code(program)
-            aim -= budget // 10
         warnings.warn(
             f"memory_budget is {budget:,} bytes, but this program needs {needed:,}, of which {self.output_bytes:,} "
             "outlive the call. Use a smaller batch, and put the backward pass inside the function.",
             stacklevel=2,
         )
-        self._plan(None)
 
     def _stage(self, launch: Launch, packed_slots: Mapping[Any, int]) -> Any:
         operands = [self._locate(x) for x in launch.operands]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import operator
 import warnings
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -28,6 +30,7 @@ from danlu._graph.watcher import CallWatcher, Obstacle, Trace
 _MOST_SIGNATURES = 64
 _MOST_REPLAYS = 4  # of one signature: training and evaluation, with and without earlier gradients
 _PATIENCE = 2, 5  # calls in a row that met an obstacle, or that differed from the one before, until the warning
+_MOST_NEW_VALUES = 20  # calls in a row with arguments, other than tensors, that have not been seen, until the warning
 _REST = 100  # calls for which a function that cannot be replayed is not watched, since that costs time
 
 
@@ -41,6 +44,7 @@ class _Variant:
     seen: bool = False
     obstructed: int = 0
     differed: int = 0
+    outdated: int = 0  # calls in a row that found the replay from the call before out of date
     resting: int = 0
 
 
@@ -51,6 +55,7 @@ class Hybridized(Compiled):
         super().__init__(function, memory_budget)
         self._variants: dict[Any, _Variant] = {}
         self._replayed = 0  # calls in a row
+        self._new_values = 0
         self._obstacle: str | None = None
         self._warned = False
 
@@ -73,7 +78,8 @@ class Hybridized(Compiled):
             given = tensors.copy()
             refusal = replay.refusal(given)
             if refusal is None:
-                self._replayed, variant.differed = self._replayed + 1, 0
+                self._replayed += 1
+                variant.obstructed = variant.differed = variant.outdated = 0
                 self._programs.latest = [] if replay.executable is None else [replay.executable]
                 return replay.run(given)
             reason = reason or refusal
@@ -83,27 +89,42 @@ class Hybridized(Compiled):
         if variant.resting:
             variant.resting -= 1
             return super()._call(args, kwargs, leaves, structure)
-        return self._watch(variant, args, kwargs, leaves, tensors)
+        return self._watch(variant, args, kwargs, leaves, tensors, reason)
 
     def _variant(self, signature: tuple[Any, ...]) -> _Variant:
         variant = self._variants.pop(signature, None)
-        if variant is None:
+        if variant is not None:
+            self._new_values = 0
+        else:
             variant = _Variant()
-            if self._variants:
-                self._programs.reasons.append(_change(next(reversed(self._variants)), signature))
+            for latest in list(self._variants)[-1:]:
+                self._programs.reasons.append(_change(latest, signature))
+                self._new_values = self._new_values + 1 if latest[2] != signature[2] else 0
+                if self._new_values == _MOST_NEW_VALUES:
+                    self._warn(Obstacle("takes a new number or object in each call, where a replay needs a tensor"))
             for old in list(self._variants)[:-_MOST_SIGNATURES]:
                 self._variants.pop(old, None)
         self._variants[signature] = variant
         return variant
 
     def _watch(
-        self, variant: _Variant, args: tuple[Any, ...], kwargs: dict[str, Any], leaves: list[Any], tensors: list[Tensor]
+        self,
+        variant: _Variant,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        leaves: list[Any],
+        tensors: list[Tensor],
+        refusal: str | None,
     ) -> Any:
-        facts, variant.seen = Facts() if variant.seen else None, True
-        variables = facts and facts.add_reachable(self._function, leaves)
+        facts, variant.seen = Facts(leaves) if variant.seen else None, True
+        if facts is not None:
+            facts.add_functions(self._function)
         watcher = CallWatcher(tensors, facts)
-        if any(isinstance(leaf, np.ndarray) for leaf in leaves):
-            watcher.obstruct("takes a NumPy array, whose values can change unseen")
+        for leaf in leaves:
+            if isinstance(leaf, (np.ndarray, set, deque, bytearray)):
+                kind = "NumPy array" if isinstance(leaf, np.ndarray) else type(leaf).__name__
+                watcher.obstruct(f"takes a {kind}, whose values can change unseen")
+        before = _arguments(args, kwargs)
         recorder = self._recorder(leaves, watcher)
         try:
             watchers.append(watcher)
@@ -112,18 +133,25 @@ class Hybridized(Compiled):
             if watcher in watchers:
                 watchers.remove(watcher)
         try:
-            if facts and variables:
-                facts.add_variables(variables)
-            self._learn(variant, watcher, recorder.tape, result)
+            if facts is not None:
+                facts.close()
+            after = _arguments(args, kwargs)
+            if after[0] != before[0] or not all(map(operator.is_, after[1], before[1])):
+                raise Obstacle("changes a list, dict or dataclass among its arguments")
+            if self._learn(variant, watcher, recorder.tape, result) and refusal is not None:
+                variant.outdated += 1
+                if variant.outdated > _PATIENCE[1]:
+                    self._give_up(variant, Obstacle(f"finds before each call that {refusal}"))
         except Obstacle as obstacle:
             variant.obstructed += 1
             if variant.obstructed >= _PATIENCE[0]:
                 self._give_up(variant, obstacle)
         return result
 
-    def _learn(self, variant: _Variant, watcher: CallWatcher, tape: Tape, result: Any) -> None:
+    def _learn(self, variant: _Variant, watcher: CallWatcher, tape: Tape, result: Any) -> bool:
+        """Whether a replay has come of it."""
         trace, traces = watcher.trace(tape, _outline(result)), variant.traces
-        latest: Any = next(reversed(traces.values()), (None, []))
+        latest: Any = [(None, []), *traces.values()][-1]
         earlier, storages = traces.pop(trace.grads, latest)
         for old in list(traces)[:-_MOST_REPLAYS]:
             traces.pop(old, None)
@@ -132,20 +160,24 @@ class Hybridized(Compiled):
             variant.differed += earlier is not None
             if earlier is not None and variant.differed >= _PATIENCE[1]:
                 self._give_up(variant, _departure(earlier, trace, tape))
-            return
+            return False
         storages = [
             old if old and old() is x._storage else None for old, x in zip(storages, watcher.given, strict=True)
         ]
         traces[trace.grads] = trace, storages
         if watcher.facts is None:  # this was the first call to start, and another thread's has overtaken it
-            return
+            return False
         pinned = [place for place, storage in enumerate(storages) if storage is not None]
         variant.replays = [Replay(watcher, tape, trace, result, pinned), *variant.replays][:_MOST_REPLAYS]
         variant.obstructed = variant.differed = 0
         self._obstacle = None
+        return True
 
     def _give_up(self, variant: _Variant, obstacle: Obstacle) -> None:
-        variant.resting, variant.obstructed, variant.differed = _REST, 0, 0
+        variant.resting, variant.obstructed, variant.differed, variant.outdated = _REST, 0, 0, 0
+        self._warn(obstacle)
+
+    def _warn(self, obstacle: Obstacle) -> None:
         self._obstacle = str(obstacle)
         if not self._warned:
             self._warned = True
@@ -161,6 +193,11 @@ class Hybridized(Compiled):
         if self._obstacle is not None:
             return f"hybridized, but running under compile because {self._obstacle}"
         return "hybridized, and recorded in the latest call"
+
+
+def _arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[nests.Structure, list[Any]]:
+    leaves: list[Any] = []
+    return nests.flatten((args, kwargs), leaves), leaves
 
 
 def _outline(result: Any) -> Any:

@@ -18,6 +18,7 @@ from danlu._devices.cpu.backend import writing
 from danlu._graph.forms import VIEW, Form, form_of
 from danlu._graph.lines import current_line
 from danlu._graph.pending import Pending
+from danlu._graph.repairs import Repairs
 from danlu._graph.tape import Key, Tape
 from danlu._native import Memory, claims
 
@@ -41,9 +42,21 @@ class Recorder:
     ) -> None:
         self._compiler, self._arguments, self.watcher = compiler, arguments, watcher
         self.tape = Tape(compiler, set(arguments), watcher is not None)
+        self.repairs = Repairs()
 
     def call(self, function: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
         """Call `function` with its operations deferred. They have run when this returns or raises."""
+        try:
+            return self._call(function, args, kwargs)
+        except BaseException:
+            local.mode.recorder = local.mode.watcher = None  # Ctrl-C may have come just before these two steps
+            try:
+                self.tape.finish()
+            finally:
+                self.repairs.make()
+            raise
+
+    def _call(self, function: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
         mode = local.mode
         try:
             mode.recorder, mode.watcher = self, self.watcher

@@ -14,6 +14,7 @@ from danlu._graph import nests
 from danlu._graph.blueprint import Blueprint, drawn
 from danlu._graph.signatures import describe
 from danlu._graph.tape import Tape
+from danlu._graph.variables import CONTENTS, contents_of
 from danlu._graph.watcher import CallWatcher, Draws, Obstacle, Setting, Trace
 from danlu._native import Memory
 from danlu._native.executor import first_false
@@ -40,6 +41,8 @@ class Replay:
             if storage not in watcher.holders:
                 self._captured.append((buffer, storage, offset))
                 self._facts.add(base)
+                if storage.private is not None:  # `base` may be an alias, which is gone when the layout changes
+                    self._facts.add_attribute(storage, "private")
         self._captured_storages = {storage for _, storage, _ in self._captured}
         if self.executable is not None:
             self._check_reach(watcher)
@@ -71,9 +74,10 @@ class Replay:
         settings = [(slot, x) for slot, x in enumerate(trace.numbers) if type(x) is Setting]
         self._settings = [(slot, watcher.groups[x.group][0], x.name, x.entry) for slot, x in settings]
         live = {(x.group, x.name) for _, x in settings}
-        for number, (group, before) in watcher.groups.items():
-            if group.keys() != before.keys() or any(group[name] is not before[name] for name in group):
+        for group, before in (*self._facts.groups, *watcher.groups.values()):
+            if first_false(((CONTENTS, group, None, contents_of(before)[3]),)) is not None:
                 raise Obstacle("changes the settings of an optimizer")
+        for number, (group, _) in watcher.groups.items():
             for name in group:
                 if (number, name) not in live:
                     self._facts.add_item(group, name)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
+from weakref import ref
 
 import numpy as np
 
@@ -21,16 +22,20 @@ _PLAIN = (int, str, bytes, type(None), Size, Enum, range, frozenset, dtypes.dtyp
 
 
 class Identity:
-    """Equal only for the very same object, which it keeps alive."""
+    """Equal only for the very same object. That is held weakly where it can be: it may be a batch, or a large cache."""
 
     def __init__(self, value: Any) -> None:
-        self.value = value
+        self._id = id(value)
+        try:
+            self._get: Callable[[], Any] = ref(value)
+        except TypeError:
+            self._get = lambda: value
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Identity and other.value is self.value
+        return type(other) is Identity and other._get() is self._get() is not None
 
     def __hash__(self) -> int:
-        return id(self.value)
+        return self._id
 
 
 def constant(value: Any) -> Any:

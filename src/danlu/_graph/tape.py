@@ -115,8 +115,7 @@ class Tape:
         claims.release(self, list(storages), self._results, self._failure)
 
     def _run(self, kept: dict[int, Pending]) -> None:
-        if not self.log:
-            self._results = {number: Memory(self.sizes[number]) for number in kept}
+        if not self.log and not kept:
             return
         self.key = tuple(self.log), tuple(self.sizes), bytes(map(kept.__contains__, range(len(self.sizes))))
         self.executable = self._compiler(self.key)

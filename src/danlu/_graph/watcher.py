@@ -137,10 +137,15 @@ class CallWatcher:
             if type(node) is not AccumulateGrad:
                 if node._order < self.first_order:
                     self.obstruct("differentiates through operations from before the call")
-            elif self.facts is not None and not any(x._edge and x._edge[0] is node for x in self.arguments):
+            elif any(x._edge and x._edge[0] is node for x in self.arguments):
+                if node._hooks is not None:
+                    self.obstruct("runs the hooks of an argument, and the next argument may have others")
+            elif self.facts is not None:
                 self.facts.add_attribute(node, "_hooks")
                 if node._hooks is not None:
                     self.facts.add_object(node._hooks)
+                    hooks = node._hooks
+                    self.facts.add_functions(*[hook for _, hook in hooks.tensors.values()], *hooks.accumulated.values())
 
     # Afterwards
 

@@ -11,6 +11,7 @@ import numpy as np
 from danlu._core import arrays, dtypes
 from danlu._core.arrays import Array
 from danlu._core.devices import CPU, DeviceLike, as_device
+from danlu._core.dispatch import empty
 from danlu._core.dtypes import Category, as_dtype
 from danlu._core.primitive import BACKENDS
 from danlu._core.spec import Spec, contiguous
@@ -119,6 +120,8 @@ def tensor(
         return finished(made, requires_grad)
     array, natural = _read(data)
     spec = contiguous(array.shape, natural if dtype is None else as_dtype(dtype), as_device(device))
+    if not spec.numel:  # nothing comes from the host, so it is no obstacle to a replay
+        return finished(empty(spec), requires_grad)
     result = _for_host_data(spec)
     if spec.device is CPU:
         if array.dtype == spec.dtype._numpy:

@@ -20,7 +20,7 @@ from danlu._ops.registry import method
 
 def attributes_of(x: Tensor) -> dict[str, Any]:
     """What users have put on a tensor."""
-    return {name: value for name, value in vars(x).items() if name != "_resting_node"}
+    return dict(vars(x))
 
 
 @method

@@ -35,14 +35,13 @@ def _set_requires_grad(self: Tensor, wanted: bool) -> None:
             raise RuntimeError(f"only floating-point and complex tensors can require gradients, not {self.dtype}.")
         publish_layout(self)
         self._origin = None
-        self._edge = (self.__dict__.pop("_resting_node", None) or AccumulateGrad(self), 0)
+        self._edge = getattr(self, "_resting", None) or (AccumulateGrad(self), 0)
         self._edge[0]._outputs = (self._spec,)
     elif not wanted and edge is not None:
         if not is_leaf_edge(edge):
             raise RuntimeError("requires_grad can be switched off on leaves only. Use .detach() for this tensor.")
         self._edge = None
-        if edge[0]._hooks is not None:  # a frozen parameter keeps its hooks
-            self.__dict__["_resting_node"] = edge[0]
+        self._resting = edge  # thawed again, it has its hooks, and the replays that knew it still fit
 
 
 attach("requires_grad", property(_requires_grad, _set_requires_grad))

@@ -59,6 +59,7 @@ class Parameter(Tensor, metaclass=_ParameterMeta):
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
         data = _checked(data, "Parameter")
         parameter: Any
+        getattr(data, "_offset", None)  # under autobatch, this gives a pending tensor its values and its class
         if type(data) in (Tensor, Parameter) or cls is not Parameter:
             parameter = Tensor._make_subclass(cls, data, requires_grad)
         else:

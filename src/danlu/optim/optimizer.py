@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from danlu._core.hooks import RemovableHandle
+from danlu._core.modes import local
 from danlu._core.tensor import Tensor
 from danlu._core.watching import watcher, watchers
 
@@ -55,6 +56,8 @@ def _with_hooks(step: _Hook) -> _Hook:
     def hooked(*args: Any, **kwargs: Any) -> Any:
         self = args[0]
         self._opt_called = True
+        if (recorder := local.mode.recorder) is not None:
+            recorder.repairs.watch_state(getattr(self, "state", None))
         if watchers and (own := watcher()) is not None:
             own.depend_on(self)
             own.depend_on_groups(self.param_groups)
@@ -243,6 +246,10 @@ class Optimizer:
         """What a replayed step relies on. The settings are not among it: a replay reads them afresh."""
         owner = type(self).__name__
         facts.add_object(self)
+        facts.add_groups(self.param_groups)
+        facts.add_functions(
+            self.step, *[hook for name in _STEP_HOOK_TABLES for hook in getattr(self, name, {}).values()]
+        )
         facts.add_contents(self.state, f"the state of {owner}")
         for group in self.param_groups:
             facts.add_contents(group["params"], f"the parameters of {owner}")

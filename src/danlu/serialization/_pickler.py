@@ -54,6 +54,8 @@ class _TensorWriter:
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, devices.layout):
             return _get_layout, (repr(obj),)
+        if isinstance(obj, Tensor):
+            obj._offset  # noqa: B018  # under autobatch, this gives a pending tensor its values and its class
         if not isinstance(obj, Tensor) or type(obj).__reduce_ex__ is not Tensor.__reduce_ex__:
             return getattr(super(), "reducer_override", lambda _: NotImplemented)(obj)
         own_state = getattr(type(obj), "__getstate__", None) is not getattr(object, "__getstate__", None)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate
 
@@ -10,15 +12,18 @@ from danlu._graph.passes.overwrites import redirect
 from danlu._graph.program import Op, Program, Role, Uses, Window
 
 _LONGEST_CHAIN = 6  # operations that are repeated for one result
+_PATIENCE = 24  # rounds that together lower the peak by less than a hundredth
 _FLOPS_PER_BYTE = 8  # that take as long as moving the byte
 
 
-def recompute_until(program: Program, budget: int) -> None:
-    """Bring the bytes that are alive at once within `budget`, or as near as repeating work can."""
-    for _ in range(2 * len(program.ops)):
-        state = _State(program)
-        if state.fullest <= budget or not state.relieve():
-            return
+def recompute_until(program: Program, budget: int) -> bool:
+    """Bring the bytes that are alive at once within `budget`, or as near as repeating work can. Whether it has."""
+    least, idle = math.inf, 0
+    while (state := _State(program)).fullest > budget:
+        least, idle = (state.fullest, 0) if state.fullest < 0.99 * least else (least, idle + 1)
+        if idle > _PATIENCE or not state.relieve(state.fullest - budget):
+            return False
+    return True
 
 
 class _State:
@@ -35,9 +40,27 @@ class _State:
         self.fullest = max(alive)
         self.peak = alive.index(self.fullest)
 
-    def relieve(self) -> bool:
+    def relieve(self, excess: int) -> bool:
         """Repeat the work that frees most bytes at the peak for its cost. False if there is none."""
-        best: tuple[float, int, int, list[int]] | None = None
+        ops, offers = self.program.ops, sorted(self._offers(), reverse=True)
+        dropped: set[int] = set()
+        needed: set[int] = set()  # by the repetitions, so dropping them too would gain nothing
+        insertions = []
+        for worth, nbytes, buffer, needed_at, chain in offers:
+            if excess <= 0 or worth < offers[0][0] / 2:
+                break
+            reads = {x.buffer for place in chain for x in ops[place].reads()}
+            if buffer not in needed and dropped.isdisjoint(reads):
+                insertions.append((needed_at, buffer, self._repeat(buffer, needed_at, chain)))
+                dropped.add(buffer)
+                needed |= reads
+                excess -= nbytes
+        for place, _, copies in sorted(insertions, reverse=True):
+            ops[place:place] = copies
+        return bool(insertions)
+
+    def _offers(self) -> Iterator[tuple[float, int, int, int, list[int]]]:
+        """For each buffer that could be dropped: bytes per cost, bytes, its number, its next use, and what makes it."""
         for number, buffer in enumerate(self.program.buffers):
             readers, writers = self.uses.readers[number], self.uses.writers[number]
             if buffer.role is not Role.TEMPORARY or len(writers) != 1 or writers[0] >= self.peak:
@@ -48,11 +71,7 @@ class _State:
             chain: list[int] = []
             if self._gather(number, readers[later], chain):
                 worth = buffer.nbytes / sum(_cost(self.program.ops[place]) for place in chain)
-                if best is None or (worth, buffer.nbytes) > (best[0], self.program.buffers[best[1]].nbytes):
-                    best = worth, number, readers[later], chain
-        if best is not None:
-            self._repeat(*best[1:])
-        return best is not None
+                yield worth, buffer.nbytes, number, readers[later], chain
 
     def _gather(self, buffer: int, needed_at: int, chain: list[int]) -> bool:
         """Add to `chain` the places of the operations that make a buffer from what is alive at the peak anyway."""
@@ -77,7 +96,8 @@ class _State:
                 return False
         return True
 
-    def _repeat(self, buffer: int, needed_at: int, chain: list[int]) -> None:
+    def _repeat(self, buffer: int, needed_at: int, chain: list[int]) -> list[Op]:
+        """Turn the later readers to a new buffer, and return the operations that make it."""
         program = self.program
         names: dict[int, int] = {}
         copies = [replace(program.ops[place]) for place in sorted(chain)]
@@ -88,9 +108,10 @@ class _State:
             op.changed = tuple(aside.values())
             names.update({x.buffer: program.add_temporary(x.spec).buffer for x in op.outputs})
             redirect(op, names)
-        for op in program.ops[needed_at:]:
-            redirect(op, {buffer: names[buffer]})
-        program.ops[needed_at:needed_at] = copies
+        for place in self.uses.readers[buffer]:
+            if place >= needed_at:
+                redirect(program.ops[place], {buffer: names[buffer]})
+        return copies
 
 
 def _cost(op: Op) -> float:

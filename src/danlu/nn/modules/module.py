@@ -184,9 +184,15 @@ class Module(Tree):
 
     def _add_facts(self, facts: Facts) -> None:
         facts.add_object(self)
+        facts.add_functions(self.forward, *self._forward_pre_hooks.values(), *self._forward_hooks.values())
         for kind in KINDS:
             facts.add_contents(vars(self)[kind], f"a member of {self._get_name()}")
-        for hooks in (_global_forward_hooks, _global_forward_pre_hooks, _global_backward_hooks, _global_backward_pre_hooks):
+        for hooks in (
+            _global_forward_hooks,
+            _global_forward_pre_hooks,
+            _global_backward_hooks,
+            _global_backward_pre_hooks,
+        ):
             facts.add_contents(hooks, "a global hook")
 
     # Hooks. Each method returns a handle whose `remove()` undoes it.
