@@ -143,7 +143,8 @@ class Builder:
                 node.attributes[name] = (
                     known(self._array(value)) if attribute.type == attribute.TENSOR else _text(value)
                 )
-        if _schema(proto.op_type, domain, opsets.get(domain, 0)) is not None:
+        schema = _schema(proto.op_type, domain, opsets.get(domain, 0))
+        if schema is not None and given.keys() <= schema.attributes.keys():
             whole = onnx.helper.make_node(proto.op_type, proto.input, proto.output, domain=domain)
             for name, attribute in given.items():
                 whole.attribute.append(attribute)
@@ -244,21 +245,26 @@ def _schema(name: str, domain: str, opset: int) -> Any:
 
 
 def _defined(node: bytes, opsets: tuple[tuple[str, int], ...], inputs: list[Value]) -> Graph:
-    return _body(node, opsets, tuple(map(_type_of, inputs)))
+    # Most definitions depend on the ranks alone, and then serve all sizes.
+    for sized in (False, True):
+        if graph := _body(node, opsets, tuple(_type_of(x, sized) for x in inputs)):
+            return graph
+    raise NotImplementedError("ONNX has no definition of the operator for these inputs and attributes.")
 
 
-def _type_of(value: Value) -> bytes:
+def _type_of(value: Value, sized: bool) -> bytes:
     if value is None:
         return b""
     if isinstance(value, list):
         return bytes(onnx.helper.make_sequence_type_proto(onnx.TypeProto()).SerializeToString())
     dtype = value.array.dtype if type(value) is Known else value.dtype._numpy
     code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return bytes(onnx.helper.make_tensor_type_proto(code, [None] * value.ndim).SerializeToString())
+    shape = list(value.shape) if sized else [None] * value.ndim
+    return bytes(onnx.helper.make_tensor_type_proto(code, shape).SerializeToString())
 
 
 @functools.lru_cache(maxsize=1024)
-def _body(message: bytes, opsets: tuple[tuple[str, int], ...], types: tuple[bytes, ...]) -> Graph:
+def _body(message: bytes, opsets: tuple[tuple[str, int], ...], types: tuple[bytes, ...]) -> Graph | None:
     node, versions = onnx.NodeProto.FromString(message), dict(opsets)
     schema = _schema(node.op_type, node.domain, versions[node.domain])
     offered = schema.function_opset_versions or schema.context_dependent_function_opset_versions
@@ -269,7 +275,7 @@ def _body(message: bytes, opsets: tuple[tuple[str, int], ...], types: tuple[byte
         padding = [b""] * (len(node.input) - len(types))
         body = schema.get_context_dependent_function_with_opset_version(version, message, [*types, *padding])
     if not body:
-        raise NotImplementedError("ONNX has no definition of the operator for these inputs and attributes.")
+        return None
     arguments = {name: each.default_value for name, each in schema.attributes.items() if each.default_value.type}
     arguments |= {attribute.name: attribute for attribute in node.attribute}
     function = onnx.FunctionProto.FromString(body)

@@ -36,7 +36,8 @@ def gemm(
     transB: int = 0,
     broadcast: int = 1,
 ) -> Tensor:
-    dtype, a, b = a.dtype, a.t() if transA else a, b.t() if transB else b
+    dtype, a, b = a.dtype, a.mT if transA and a.ndim > 1 else a, b.t() if transB else b
+    c = c if beta else None
     if not broadcast and c is not None and c.shape != (a.shape[0], b.shape[1]):
         raise RuntimeError(f"C is {tuple(c.shape)}, but broadcast is 0.")
     if alpha == beta == 1:
@@ -210,14 +211,18 @@ def lp_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     return x / norm.masked_fill(norm == 0, 1)
 
 
+def _widened(x: Tensor) -> Tensor:
+    return x.float() if x.dtype.itemsize < 4 else x
+
+
 @operator("MeanVarianceNormalization")
-def mean_variance_norm(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 0.0) -> Tensor:
-    variance, mean = danlu.var_mean(x, list(axes), correction=0, keepdim=True)
-    return (x - mean) / ((variance + epsilon).sqrt() + 1e-9)
+def mean_variance_norm(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    spread, mean = danlu.std_mean(_widened(x), list(axes or range(x.ndim)), correction=0, keepdim=True)
+    return ((x - mean) / (spread + epsilon)).to(x.dtype)
 
 
 @operator("LRN")
 def local_response_norm(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
-    squares = F.pad(x * x, [0, 0] * (x.ndim - 2) + [(size - 1) // 2, size // 2])
+    squares = F.pad(_widened(x).square(), [0, 0] * (x.ndim - 2) + [(size - 1) // 2, size // 2])
     total = functools.reduce(danlu.add, (squares.narrow(1, start, x.shape[1]) for start in range(size)))
-    return x * (total * (alpha / size) + bias).pow(-beta)
+    return (x * (total * (alpha / size) + bias).pow(-beta)).to(x.dtype)
