@@ -90,7 +90,7 @@ def test_a_spelled_out_transformer_block_runs_on_the_fused_kernels_at_any_size(a
     ("old", "new", "kept"),
     [
         ("Softmax<axis = 3>", "Softmax<axis = 2>", "danlu.Attention"),
-        ("mean = ReduceMean<axes = [-1]>", "mean = ReduceMean<axes = [1]>", "Sqrt"),
+        ("mean = ReduceMean<axes = [-1]>", "mean = ReduceMean<axes = [1]>", "ReduceMean"),
         ("Div(h, root)", "Div(h, two)", "Erf"),
         ("(float[B, L, 8] y)", "(float[B, L, 8] y, float[B, 2, L, L] weights)", "Softmax"),
     ],
@@ -99,6 +99,16 @@ def test_what_only_resembles_a_fused_layer_keeps_its_meaning(agrees, old, new, k
     model = parsed(BLOCK.replace(old, new), 11)
     model.graph.initializer.extend(block().graph.initializer)
     assert kept in kinds(agrees(model, draw(2, 5, 8), draw(2, 1, 1, 5)))
+
+
+def test_rms_norm_and_the_gelu_with_tanh_are_fused_too(agrees):
+    text = """(float[2, 8] x) => (float[2, 8] y) {
+        a = Pow(x, two)  b = ReduceMean(a, last)  c = Add(b, tiny)  d = Sqrt(c)  e = Reciprocal(d)  f = Mul(x, e)
+        h = Mul(gain, f)  i = Pow(h, three)  j = Mul(i, little)  k = Add(h, j)  l = Mul(k, slope)  m = Tanh(l)
+        n = Add(m, one)  o = Mul(h, half)  y = Mul(o, n) }"""
+    numbers = {"one": 1.0, "two": 2.0, "three": 3.0, "half": 0.5, "tiny": 0.01, "little": 0.044715}
+    model = parsed(text, 18, **numbers, slope=(2 / np.pi) ** 0.5, last=[-1], gain=draw(8))
+    assert kinds(agrees(model, draw(2, 8))) == ["danlu.RMSNorm", "danlu.TanhGelu"]
 
 
 def test_a_hybridized_training_step_is_replayed_and_learns_as_eager_mode_does(load):

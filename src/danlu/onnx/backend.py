@@ -21,13 +21,13 @@ def supports_device(device: str) -> bool:
 def prepare(model: _Any, device: str = "CPU", **kwargs: _Any) -> _Any:
     """A `BackendRep` for a ModelProto or a path. Its `run` takes arrays, in a list or by name, and returns arrays."""
     from danlu.onnx._importing.module import ImportedModel, load
-    from danlu.onnx._importing.prepared import Prepared
+    from danlu.onnx._importing.prepared import prepared_type
 
     if not supports_device(device):
         raise ValueError(f"the backend runs on 'CPU', not on {device!r}.")
     if strange := kwargs.keys() - {"rtol", "atol"}:  # ONNX's test runner hands its own tolerances on
         raise TypeError(f"prepare() takes no {', '.join(sorted(strange))}.")
-    return Prepared(load(model) if isinstance(model, (str, _os.PathLike)) else ImportedModel(model))
+    return prepared_type()(load(model) if isinstance(model, (str, _os.PathLike)) else ImportedModel(model))
 
 
 def is_compatible(model: _Any, device: str = "CPU", **kwargs: _Any) -> bool:

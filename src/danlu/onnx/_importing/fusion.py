@@ -18,36 +18,43 @@ Match = tuple[dict[str, str], tuple[Node, ...]]
 _CENTRED = ("Sub", "x", ("ReduceMean", "x"))
 _VARIANCE = ("ReduceMean", [("Pow", _CENTRED, 2.0), ("Mul", _CENTRED, _CENTRED)])
 _NORMAL = ("Div", _CENTRED, ("Sqrt", ("Add", _VARIANCE, "#epsilon")))
-_TWICE_CDF = ("Add", ("Erf", [("Div", "x", math.sqrt(2)), ("Mul", "x", math.sqrt(0.5))]), 1.0)
+_SCALED = ("Mul", _NORMAL, "$weight")
+_RMS = ("Sqrt", ("Add", ("ReduceMean", [("Pow", "x", 2.0), ("Mul", "x", "x")]), "#epsilon"))
+_UNIT = [("Div", "x", _RMS), ("Mul", "x", [("Reciprocal", _RMS), ("Div", 1.0, _RMS)])]
+_ERF = ("Erf", [("Div", "x", math.sqrt(2)), ("Mul", "x", math.sqrt(0.5))])
+_CUBE = [("Pow", "x", 3.0), ("Mul", "x", ("Mul", "x", "x"))]
+_TANH = ("Tanh", ("Mul", ("Add", "x", ("Mul", _CUBE, 0.044715)), math.sqrt(2 / math.pi)))
 _PRODUCT = ("MatMul", "query", "keys")
 _SCORES = [("Div", _PRODUCT, "#divisor"), ("Mul", _PRODUCT, "#factor"), _PRODUCT]
 _WEIGHTS = ("Softmax", [("Add", _SCORES, "mask"), *_SCORES])
 
+
+def _gelu(curve: Pattern) -> Pattern:
+    """x · (1 + curve) / 2, multiplied in any order."""
+    gate = ("Add", curve, 1.0)
+    return [("Mul", ("Mul", "x", gate), 0.5), ("Mul", ("Mul", "x", 0.5), gate), ("Mul", ("Mul", gate, 0.5), "x")]
+
+
 # The new node's operator, its inputs, and what it replaces
 _FUSIONS: list[tuple[str, str, Pattern]] = [
-    ("danlu.LayerNorm", "x $weight $bias", [("Add", ("Mul", _NORMAL, "$weight"), "$bias"), _NORMAL]),
+    ("danlu.LayerNorm", "x $weight $bias", [("Add", _SCALED, "$bias"), _SCALED, _NORMAL]),
+    ("danlu.RMSNorm", "x $weight", [("Mul", _UNIT, "$weight"), _UNIT]),
     ("danlu.Linear", "x $weight $bias", ("Add", ("MatMul", "x", "$weight"), "$bias")),
     (
         "danlu.Attention",
         "query keys values mask",
         ("MatMul", [_WEIGHTS, ("Where", ("IsNaN", _WEIGHTS), 0.0, _WEIGHTS)], "values"),
     ),
-    (
-        "Gelu",
-        "x",
-        [
-            ("Mul", ("Mul", "x", _TWICE_CDF), 0.5),
-            ("Mul", ("Mul", "x", 0.5), _TWICE_CDF),
-            ("Mul", ("Mul", _TWICE_CDF, 0.5), "x"),
-        ],
-    ),
+    ("Gelu", "x", _gelu(_ERF)),
+    ("danlu.TanhGelu", "x", _gelu(_TANH)),
     ("Swish", "x", ("Mul", "x", ("Sigmoid", "x"))),
 ]
 
 
 def fuse(nodes: list[Node], stored: dict[str, Array], outputs: list[str]) -> list[Node]:
     """The last node of each match is replaced, and the others are dropped."""
-    finder, kept, gone = _Finder(nodes, stored, outputs), [], set()
+    finder, kept = _Finder(nodes, stored, outputs), []
+    gone: set[int] = set()
     for node in reversed(nodes):
         if id(node) not in gone:
             fused, parts = next(finder.replacements(node), (node, ()))

@@ -81,27 +81,33 @@ class ImportedModel(nn.Module):
             raise ValueError(f"no node, input or initializer gives {', '.join(map(repr, self._graph.captured))}.")
         self.input_names, self.output_names = tuple(self._graph.inputs), tuple(self._graph.outputs)
         self._declared = tuple(_Declared.of(value) for value in model.graph.input if value.name in self.input_names)
-        self._places: tuple[tuple[nn.Module, str], ...] = ()
+        self._places: tuple[tuple[str, ...], ...] = ()  # first, so that no weight takes this name
         self._places = tuple(map(self._register, weights))
         self.eval()
 
-    def _register(self, stored: Stored) -> tuple[nn.Module, str]:
+    def _register(self, stored: Stored) -> tuple[str, ...]:
         """A name's dots make submodules. A part that is taken, or empty, gets underscores."""
         owner: nn.Module = self
         *path, name = (part or "_" for part in stored.name.split("."))
-        for part in path:
+        for depth, part in enumerate(path):
             while part not in owner._modules and hasattr(owner, part):
                 part += "_"
             if part not in owner._modules:
                 owner.add_module(part, nn.Module())
-            owner = owner.get_submodule(part)
+            owner, path[depth] = owner.get_submodule(part), part
         while hasattr(owner, name):
             name += "_"
         if stored.trained:
             owner.register_parameter(name, nn.Parameter(from_array(stored.array)))
         else:
             owner.register_buffer(name, from_array(stored.array))
-        return owner, name
+        return *path, name
+
+    def _weight(self, place: tuple[str, ...]) -> Any:
+        owner: Any = self
+        for part in place[:-1]:
+            owner = owner._modules[part]
+        return getattr(owner, place[-1])
 
     def forward(self, /, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(self.input_names, args, strict=False))
@@ -115,7 +121,7 @@ class ImportedModel(nn.Module):
         inputs = [_received(given.get(name)) for name in self.input_names]
         for declared, x in zip(self._declared, inputs, strict=True):
             declared.check(x)
-        weights = [getattr(owner, name) for owner, name in self._places]
+        weights = [self._weight(place) for place in self._places]
         devices = (x.device for x in (*inputs, *weights) if isinstance(x, Tensor))
         call = Call(weights, next(devices, danlu.device("cpu")))
         outputs = [_released(value, call) for value in self._graph.run(call, {}, *inputs)]

@@ -15,7 +15,17 @@ from danlu._core import arrays, dtypes
 from danlu._core.extras import import_extra
 from danlu._core.modes import Mode, local
 
-onnx = import_extra("onnx", "onnx")
+
+class _OnFirstUse:
+    """Stands for the onnx package, so that these modules can be imported without it."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name != "__version__":
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(import_extra("onnx", "onnx"), name))
+
+
+onnx = _OnFirstUse()
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Value: TypeAlias = Any
@@ -106,7 +116,8 @@ def numpy_dtype(code: int) -> np.dtype[Any]:
     """For a member of TensorProto.DataType."""
     if code not in onnx.helper.get_all_tensor_dtypes():
         raise ValueError(f"{code} is no element type of ONNX {onnx.__version__}.")
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
+    dtype: np.dtype[Any] = onnx.helper.tensor_dtype_to_np_dtype(code)
+    return dtype
 
 
 def dtype_of(code: int) -> danlu.dtype:

@@ -97,7 +97,8 @@ def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor
 
 @operator("NonZero")
 def non_zero(x: Tensor) -> Tensor:
-    return x.nonzero().t()
+    places: Tensor = x.nonzero()
+    return places.t()
 
 
 @operator("TopK")

@@ -159,9 +159,11 @@ def layer_norm(
     return _affine(F.layer_norm(wide, shape, eps=epsilon).to(x.dtype), scale, bias)
 
 
-@operator("RMSNormalization")
-def rms_norm(x: Tensor, scale: Weight, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
+@operator("RMSNormalization", "danlu.RMSNorm")
+def rms_norm(x: Tensor, scale: Weight | None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Tensor:
     shape, wide = x.shape[axis:], _stashed(x, stash_type)
+    if scale is None:
+        return F.rms_norm(wide, shape, eps=epsilon).to(x.dtype)
     if wide is x and scale.shape == shape and scale.dtype is x.dtype:
         return F.rms_norm(x, shape, scale, epsilon)
     return F.rms_norm(wide, shape, eps=epsilon).to(scale.dtype) * scale

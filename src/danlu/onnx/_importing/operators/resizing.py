@@ -66,7 +66,7 @@ class _Filter(NamedTuple):
 
     def weights(self, distance: Array) -> Array:
         if self.mode == "linear":
-            return np.maximum(1 - distance, 0)
+            return np.where(distance < 1, 1 - distance, 0)
         near = ((self.cubic + 2) * distance - self.cubic - 3) * distance**2 + 1
         far = self.cubic * (distance - 1) * (distance - 2) ** 2
         return np.where(distance <= 1, near, np.where(distance < 2, far, 0))
@@ -174,7 +174,7 @@ def resize(
     assert scales
     sizes = sizes or [_scaled(size, scale) for size, scale in zip(old, scales, strict=True)]
     if not roi or coordinate_transformation_mode != "tf_crop_and_resize":
-        roi = [0] * len(old) + [1] * len(old)
+        roi = [0.0] * len(old) + [1.0] * len(old)
     changes = [_Axis(size, size, 1, 0, 1) for size in x.shape]
     for n, place in enumerate(places):
         changes[place] = _Axis(old[n], sizes[n], scales[n], roi[n], roi[len(old) + n])
