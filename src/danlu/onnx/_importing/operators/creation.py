@@ -46,7 +46,8 @@ def arange(start: Value, limit: Number, delta: Number, *, stash_type: int = 1, d
 @operator("EyeLike")
 def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
     rows, columns = (danlu.arange(size, device=x.device) for size in x.shape)
-    return danlu.eq(rows[:, None] + k, columns).to(dtype_of(dtype) if dtype else x.dtype)
+    diagonal: Tensor = rows[:, None] + k == columns
+    return diagonal.to(dtype_of(dtype) if dtype else x.dtype)
 
 
 @operator("OneHot")
