@@ -51,9 +51,13 @@ class SparseProduct final : public EntryKernel {
       std::memset(y + begin * width, 0, (end - begin) * width * sizeof(T));
       for (int64_t first = 0, last = 0; first < shape_.entries; first = last) {
         const int64_t row = rows[first];
-        for (; last < shape_.entries && rows[last] == row; ++last) check(row, columns[last]);
-        if (row < begin || row >= end) continue;
+        for (const int64_t entries = shape_.entries; last < entries && rows[last] == row;) ++last;
+        if (row >= 0 && row < shape_.rows && (row < begin || row >= end)) continue;
+        for (int64_t entry = first; entry < last; ++entry) check(row, columns[entry]);
         int64_t at = 0;
+        for (; at + 8 * kLanes<T> <= width; at += 8 * kLanes<T>) {
+          add_run<8>(columns, values, first, last, x + at, y + row * width + at, Window<T, true>{0, kLanes<T>});
+        }
         for (; at + 4 * kLanes<T> <= width; at += 4 * kLanes<T>) {
           add_run<4>(columns, values, first, last, x + at, y + row * width + at, Window<T, true>{0, kLanes<T>});
         }

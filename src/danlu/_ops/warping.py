@@ -23,6 +23,8 @@ from danlu._ops.resampling_taps import cubic_weights
 from danlu._ops.selection import where
 from danlu._ops.sparse.products import SparseProduct
 
+Taps = list[tuple[Tensor, Any]]  # pixels, with their weights
+
 _MODES, _PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
 
 
@@ -47,7 +49,7 @@ class _Ruler:
             point = where(phase > span, 2 * span - phase, phase) + low
         return where(point > 0, where(point < self.size - 1, point, self.size - 1), 0)
 
-    def taps(self, coordinate: Tensor, mode: str) -> list[tuple[Tensor, Any]]:
+    def taps(self, coordinate: Tensor, mode: str) -> Taps:
         """The pixels that each point reads, with their weights."""
         point = self.in_pixels(coordinate)
         if mode == "bicubic":
@@ -56,8 +58,12 @@ class _Ruler:
         point = self.padded(point)
         if mode == "nearest":
             return [(point.detach().round(), 1 + 0 * point.nan_to_num())]  # so that the grid has a gradient, of zero
-        below = point.detach().floor()
-        return [(below, below + 1 - point), (below + 1, point - below)]
+        return linear_taps(point)
+
+
+def linear_taps(point: Tensor) -> Taps:
+    below = point.detach().floor()
+    return [(below, below + 1 - point), (below + 1, point - below)]
 
 
 class SamplePoints(Primitive):
@@ -112,19 +118,24 @@ def grid_sample(
         rulers = [_Ruler(size, padding_mode, bool(align_corners)) for size in reversed(sizes)]
         x, y = (ruler.padded(ruler.in_pixels(grid[..., axis].to(wide))) for axis, ruler in enumerate(rulers))
         return bind(SamplePoints, (input.to(wide), x, y)).to(dtype)
-    points = grid.to(wide).flatten(1, -2)
+    points, rulers = grid.to(wide).flatten(1, -2), [_Ruler(size, padding_mode, bool(align_corners)) for size in sizes]
+    taps = [ruler.taps(points[..., -1 - dim], mode) for dim, ruler in enumerate(rulers)]
+    return sum_of_taps(input.to(wide), taps, grid.shape[1:-1]).to(dtype)
+
+
+def sum_of_taps(image: Tensor, taps_by_dim: Sequence[Taps], shape: Sequence[int]) -> Tensor:
+    """Samples as (N, C, *shape), from their taps along each dimension, whose pixels and weights are (N, points)."""
+    sizes, (batch, count) = image.shape[2:], taps_by_dim[0][0][0].shape
     # The result is a sparse matrix times the pixels, as rows. Taps that fall outside read a border of zeros.
-    table = constant_pad_nd(input.to(wide).movedim(1, -1).contiguous(), [0, 0, *[1, 1] * len(sizes)]).flatten(0, -2)
-    batch, count = points.shape[:2]
-    taps: list[tuple[Tensor, Any]] = [(arange(batch, device=input.device).unsqueeze(1), None)]
-    for dim, size in enumerate(sizes):
-        found = _Ruler(size, padding_mode, bool(align_corners)).taps(points[..., -1 - dim], mode)
+    table = constant_pad_nd(image.movedim(1, -1).contiguous(), [0, 0, *[1, 1] * len(sizes)]).flatten(0, -2)
+    taps: Taps = [(arange(batch, device=image.device).unsqueeze(1), None)]
+    for size, found in zip(sizes, taps_by_dim, strict=True):
         along = [(at.clamp(-1, size).long().clamp(-1, size) + 1, w) for at, w in found]  # NaN becomes any integer
         taps = [(at.add(row, alpha=size + 2), w if v is None else v * w) for row, v in taps for at, w in along]
     columns, weights = (stack(own, -1).flatten() for own in zip(*taps, strict=True))
-    rows = arange(batch * count, device=input.device).unsqueeze(1).expand(-1, len(taps)).flatten()
+    rows = arange(batch * count, device=image.device).unsqueeze(1).expand(-1, len(taps)).flatten()
     result: Tensor = bind(SparseProduct, (rows, columns, weights, table), (batch * count,))
-    return result.view(*grid.shape[:-1], input.shape[1]).movedim(-1, 1).contiguous().to(dtype)
+    return result.view(batch, *shape, image.shape[1]).movedim(-1, 1).contiguous()
 
 
 @operator(FUNCTIONAL)

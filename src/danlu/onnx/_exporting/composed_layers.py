@@ -22,6 +22,7 @@ from danlu._ops.regions import Binning, Cut, RegionAverage
 from danlu._ops.resampling import Resample
 from danlu._ops.resampling_taps import Axis, taps
 from danlu._ops.sparse.products import SparseProduct
+from danlu._ops.warping import SamplePoints, linear_taps, sum_of_taps
 from danlu.onnx._exporting.composed import composes
 from danlu.onnx._exporting.sizes import roots_of
 
@@ -154,6 +155,11 @@ def _patches(opset: int, x: Tensor, *, patches: Patches) -> Tensor:
 @composes(SparseProduct)
 def _bags(opset: int, rows: Tensor, columns: Tensor, values: Tensor, x: Tensor, *, height: int) -> Tensor:
     return x.new_zeros((height, x.shape[1])).index_add(0, rows, x[columns] * values[:, None])
+
+
+@composes(SamplePoints)
+def _sampled(opset: int, image: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return sum_of_taps(image, [linear_taps(at.flatten(1)) for at in (y, x)], x.shape[1:])
 
 
 @composes(RegionAverage)
