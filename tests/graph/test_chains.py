@@ -83,6 +83,18 @@ def test_a_read_does_not_move_past_a_write():
     assert fused(function, normal(30), exact=True) == ["mul", "add", "add"]
 
 
+def test_a_write_has_happened_when_a_later_operation_fails():
+    def function(x, table, index):
+        x.mul_(2)
+        picked = table[index]
+        return x.add_(1), picked
+
+    x = danlu.ones(4)
+    with pytest.raises(IndexError):
+        danlu.compile(function)(x, normal(3), danlu.tensor([7]))
+    assert x.tolist() == [2, 2, 2, 2]
+
+
 def test_a_write_to_a_shifted_window_ends_the_chain():
     def function(x):
         x[1:].copy_(x[:-1] * 2)

@@ -85,6 +85,14 @@ def test_a_result_that_backward_needs_is_kept_beside_the_activation():
     assert {"linear + gelu", "linear + add", "matmul + gelu_backward", "matmul + add"} < set(kernels)
 
 
+def test_a_large_product_takes_a_residual_but_no_other_second_tensor():
+    function = gradients_of(lambda x, v, w: F.linear(F.gelu(F.linear(x, v)), w).tanh() * x)
+    x, w = normal(600, 32), normal(32, 32) / 8
+    kernels = fused(function, normal(600, 32, seed=1), x, w, w.T.clone())
+    assert {"linear + tanh", "matmul + add"} < set(kernels)
+    assert not any(name.startswith(("linear + gelu", "matmul + gelu")) for name in kernels)
+
+
 def test_an_epilogue_sees_through_a_view_of_the_whole_result():
     def function(x, w, scale, skip):
         return (F.linear(x, w).permute(0, 3, 1, 2) * scale[:, None, None] + skip).sigmoid()

@@ -49,6 +49,49 @@ void add_tile(const T* values, int64_t rows, int64_t columns, double* sums, cons
   }
 }
 
+// Adds tiles to sums in double. Some that follow each other into the same sums are first added up as they are.
+class Adder {
+ public:
+  // `memory` has room for a tile.
+  Adder(const Port& port, Dtype dtype, char* memory) : port_(port), wide_(dtype == Dtype::Float64), memory_(memory) {}
+
+  void add(const void* values, int64_t rows, int64_t columns, double* sums) {
+    if (held_ == kMostHeld || sums != sums_ || rows != rows_ || columns != columns_) flush();
+    const bool repeats = sums == sums_ && (port_.column_stride != 0 || port_.row_stride != 0);
+    sums_ = sums, rows_ = rows, columns_ = columns;
+    if (!repeats) return add_now(values);
+    wide_ ? hold(static_cast<const double*>(values)) : hold(static_cast<const float*>(values));
+  }
+
+  void flush() {
+    if (std::exchange(held_, 0)) add_now(memory_);
+  }
+
+ private:
+  static constexpr int kMostHeld = 32;
+
+  template <class T>
+  void hold(const T* values) {
+    T* held = reinterpret_cast<T*>(memory_);
+    if (held_++ == 0) return void(std::memcpy(held, values, rows_ * columns_ * sizeof(T)));
+    simd::for_each_vector<T>(rows_ * columns_, [=](int64_t i, int64_t count) DANLU_ALWAYS {
+      simd::write(held + i, simd::read(held + i, count) + simd::read(values + i, count), count);
+    });
+  }
+
+  void add_now(const void* values) const {
+    wide_ ? add_tile(static_cast<const double*>(values), rows_, columns_, sums_, port_)
+          : add_tile(static_cast<const float*>(values), rows_, columns_, sums_, port_);
+  }
+
+  const Port& port_;
+  bool wide_;
+  char* memory_;
+  double* sums_ = nullptr;
+  int64_t rows_ = 0, columns_ = 0;
+  int held_ = 0;
+};
+
 class Walker final : public Kernel {
  public:
   Walker(const Chain& chain, const std::vector<int64_t>& shape, const std::optional<Total>& total)
@@ -111,7 +154,7 @@ class Walker final : public Kernel {
       gathered_anew |= port.row_stride != 0 && (port.column_stride != 1 || port.row_stride != columns_);
       irregular += port.column_stride != 1 || (rows_ > 1 && port.row_stride != columns_);
     }
-    const int64_t block = interpreter_.block_size(irregular);
+    const int64_t block = interpreter_.block_size(irregular + total_.has_value());
     if (transposed) {
       tile_columns_ = std::min(columns_, block / std::min<int64_t>(rows_, 16));
     } else {
@@ -164,6 +207,8 @@ class Walker final : public Kernel {
     Place at{begin / (column_tiles_ * row_tiles_), begin / column_tiles_ % row_tiles_ * tile_rows_,
              begin % column_tiles_ * tile_columns_};
     double* plane_sums = nullptr;
+    std::optional<Adder> adder;
+    if (sums) adder.emplace(*total_, interpreter_.summed_dtype, spare);
     const auto enter_plane = [&] {
       for (size_t i = 0; i < count; ++i) {
         const Port& port = tensors_[i].port;
@@ -200,13 +245,9 @@ class Walker final : public Kernel {
         if (port.access != Access::Staged) continue;
         port.copy(staged(slot), port.tile(planes[i] + offset(port) * port.size), rows, columns);
       }
-      if (!sums) continue;
-      const auto add = [&]<class T>(T) {
-        const auto* values = static_cast<const T*>(space.slots[interpreter_.summed_slot].data);
-        add_tile(values, rows, columns, plane_sums + offset(*total_), *total_);
-      };
-      interpreter_.summed_dtype == Dtype::Float32 ? add(float{}) : add(double{});
+      if (sums) adder->add(space.slots[interpreter_.summed_slot].data, rows, columns, plane_sums + offset(*total_));
     }
+    if (sums) adder->flush();
   }
 
   Interpreter interpreter_;

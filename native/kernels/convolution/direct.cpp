@@ -183,9 +183,10 @@ class DirectImages final : public Producing<SweepKernel> {
             multiply_tile_into(targets, tile, rows, columns);
             tile.ahead = static_cast<const char*>(tile.ahead) + tile.panels * tile.ahead_panel_step;
           }
-          for (int64_t r = 0; r < rows && !rest.empty(); ++r) {
-            const int64_t at = to[r] + lowest;
-            rest.from(at, lowest).apply(kNarrow<S> ? nullptr : reinterpret_cast<T*>(target + at), across, 1, across);
+          for (int64_t r = 0, run; r < rows && !rest.empty(); r += run) {  // Pixels at even distances go together.
+            const int64_t at = to[r] + lowest, stride = r + 1 < rows ? to[r + 1] - to[r] : across;
+            for (run = 1; r + run < rows && to[r + run] == to[r] + run * stride;) ++run;
+            rest.from(at, lowest).apply(kNarrow<S> ? nullptr : reinterpret_cast<T*>(target + at), stride, run, across);
           }
         }
       });

@@ -3,6 +3,7 @@ from support.fusion import assert_identical, fused, gradients_of
 from support.paths import channels_last, normal, threads
 
 import danlu
+from danlu._graph.passes import epilogues
 
 F = danlu.nn.functional
 DTYPES = ["float32", "float64", "bfloat16"]
@@ -14,6 +15,11 @@ ENDINGS = [
     lambda y, v, z: F.hardswish(y + z) * v,
     lambda y, v, z: (y, F.gelu(y) * z > 0, y.double()),
 ]
+
+
+@pytest.fixture(autouse=True)
+def any_size_fuses(monkeypatch):
+    monkeypatch.setattr(epilogues, "_CACHED_BYTES", 1 << 40)
 
 
 def whole(*shape, dtype, seed=0):

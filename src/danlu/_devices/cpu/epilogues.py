@@ -16,7 +16,9 @@ from danlu._devices.cpu.backend import Step, choice_for, lies_as, rule
 from danlu._devices.cpu.chains import native_chain, walk_of
 from danlu._native import chain, elementwise
 from danlu._ops.convolution import Convolution, ConvolutionTranspose
-from danlu._ops.fused import Finished, Link
+from danlu._ops.fused import Finished, GatedNormGradient, Link
+from danlu._ops.norm_primitives import Norm, NormGradient
+from danlu._ops.products import Linear, Matmul, OuterSum
 
 _SHORTEST_ROW = 16  # Some kernels finish a row at a time.
 
@@ -29,14 +31,17 @@ def columns_of(call: Call, result: Spec) -> int | None:
         return None
     if not lies_as((step.outputs or call.outputs)[0], result) or not result.numel or not result.ndim:
         return None
-    if isinstance(call.primitive, (Convolution, ConvolutionTranspose)):
+    primitive = call.primitive
+    if isinstance(primitive, (Norm, NormGradient, GatedNormGradient)):
+        if not (trailing := call.params["scheme"].trailing):
+            return 0
+        columns = math.prod(trailing)
+    elif isinstance(primitive, (Convolution, ConvolutionTranspose)) and result.is_channels_last:
         columns = result.shape[1]
-    elif (scheme := call.params.get("scheme")) is None:
+    elif isinstance(primitive, (Linear, Matmul, OuterSum)) and result.is_contiguous:
         columns = result.shape[-1]
-    elif scheme.trailing:
-        columns = math.prod(scheme.trailing)
     else:
-        return 0
+        return None
     return columns if columns >= _SHORTEST_ROW else None
 
 

@@ -18,13 +18,18 @@ from danlu._devices.cpu.chains import MOST_SLOTS, slots_for
 from danlu._devices.cpu.epilogues import columns_of, head_of
 from danlu._graph.passes.groups import Gathering, Group, Inputs, actual, plain
 from danlu._graph.passes.norm_gates import gate_norm_gradients
-from danlu._graph.program import Op, Program, Window, new_op
+from danlu._graph.program import Op, Program, Role, Window, new_op
+from danlu._ops.activation_primitives import ActivationBackward
 from danlu._ops.arithmetic import Mul
 from danlu._ops.fused import Finished, FoldedNorm, Link
 from danlu._ops.norm_primitives import BatchNorm
 
 _LONGEST_WAIT = 16  # operations, during which the kernel's inputs stay alive in the place of its result
 _NORM_SLOTS = 16
+# A product finishes pieces that are too short for the hardware prefetcher. Beyond this size, a pass of its own reads or
+# writes a second tensor faster than the product can, except for a residual that it adds in registers.
+_CACHED_BYTES = 64 << 10
+_BEFORE_RESIDUAL = ((), (BatchNorm,), (Add,), (Mul, Add))
 
 
 @dataclass(eq=False, kw_only=True)
@@ -96,7 +101,8 @@ def _joins(gathering: Gathering[_Epilogue], group: _Epilogue, place: int) -> boo
     slots = _NORM_SLOTS if is_norm else slots_for(op.call)
     if not slots or group.slots + slots > MOST_SLOTS or view.numel != group.frame.numel:
         return False
-    others = {x.buffer for x in program.ops[group.members[0]].writes()[1:]}
+    first = program.ops[group.members[0]]
+    others = {x.buffer for x in first.writes()[1:]}
     for x in op.reads():
         if x.buffer in group.values:
             in_step = x.spec.shape == view.shape and actual(x).spec.strides == actual(op.outputs[0]).spec.strides
@@ -106,8 +112,28 @@ def _joins(gathering: Gathering[_Epilogue], group: _Epilogue, place: int) -> boo
             return False
     if is_norm and not _folds(gathering, group, op):
         return False
+    large = group.frame.nbytes > _CACHED_BYTES and first.call.primitive.flops(first.call)
+    if large and _needs_second_tensor(gathering, group, place):
+        return False
     group.slots += slots
     return True
+
+
+def _needs_second_tensor(gathering: Gathering[_Epilogue], group: _Epilogue, place: int) -> bool:
+    """Whether a link reads one that is no residual, or follows from a result that must be stored as well."""
+    program, frame = gathering.program, group.frame
+    op, before = program.ops[place], tuple(program.ops[member].primitive for member in group.members[1:])
+    adds_residual = op.primitive is Add and before in _BEFORE_RESIDUAL and frame.dtype.itemsize >= 4
+    for x in op.reads():
+        if x.buffer in group.values:
+            later = [reader for reader in gathering.uses.readers[x.buffer] if reader > place]
+            apart = any(reader > place + _LONGEST_WAIT or not slots_for(program.ops[reader].call) for reader in later)
+            saved = any(program.ops[reader].primitive is ActivationBackward for reader in later)
+            if apart or saved or program.buffers[x.buffer].role is not Role.TEMPORARY:
+                return True
+        elif x.spec.numel == frame.numel and not adds_residual:
+            return True
+    return False
 
 
 @lru_cache(maxsize=16)

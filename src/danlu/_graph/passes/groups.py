@@ -57,6 +57,8 @@ class Gathering(Generic[G]):
 
     def pass_by(self, op: Op, joined: G | None = None) -> None:
         """Close the groups that cannot wait until after `op`, other than one that it joins."""
+        if op.pinned:  # If it fails, what came before it must have happened.
+            self.close_all()
         met = self.sources(op)
         for x in op.writes():
             met += self._readers.pop(x.buffer, ())
