@@ -41,7 +41,8 @@ def native_chain(
     `outputs` name links. Also gives the value that stands for the result of link 0."""
     walks = [walk_of(link) for link in links[first:]]
     constants = {k: None for step in walks for k in step.operands if isinstance(k, Constant)}
-    values: dict[int | Constant | None, int] = {key: value for value, key in enumerate((*inputs, *constants))}
+    keys: list[int | Constant | None] = [*inputs, *constants]
+    values = {key: value for value, key in enumerate(keys)}
     base = len(values) - first
     values.update({~number: base + number for number in range(first, len(links))})
     translated = [
@@ -92,8 +93,14 @@ def _folded_norm(call: Call) -> Step:
         for place, (spec, neutral) in enumerate(zip(call.inputs, (1, 0, 0, 1), strict=True))
     ]
     weight, bias, mean, variance, eps, padded, deviation, scale, offset, shift = range(10)
-    steps = [("add", variance, eps), ("sqrt", padded), ("div", weight, deviation), ("mul", mean, scale)]
-    links = [chain.Link(loop, code, operands, code) for loop, *operands in (*steps, ("sub", bias, offset))]  # type: ignore[arg-type]
+    formula = {
+        "add": [variance, eps],
+        "sqrt": [padded],
+        "div": [weight, deviation],
+        "mul": [mean, scale],
+        "sub": [bias, offset],
+    }
+    links = [chain.Link(loop, code, operands, code) for loop, operands in formula.items()]
     outputs = [(scale, elementwise.tensor(4, code, [1])), (shift, elementwise.tensor(5, code, [1]))]
     plan = chain.Chain([*inputs, elementwise.constant(call.params["eps"])], links, outputs)
     return Step(plan.kernel(call.outputs[0].shape))
