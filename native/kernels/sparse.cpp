@@ -51,7 +51,9 @@ class SparseProduct final : public EntryKernel {
       std::memset(y + begin * width, 0, (end - begin) * width * sizeof(T));
       for (int64_t first = 0, last = 0; first < shape_.entries; first = last) {
         const int64_t row = rows[first];
-        for (const int64_t entries = shape_.entries; last < entries && rows[last] == row;) ++last;
+        const auto differs = [&](int64_t at) { return any(load(rows + at) != row); };
+        while (last + kLanes<int64_t> <= shape_.entries && !differs(last)) last += kLanes<int64_t>;
+        while (last < shape_.entries && rows[last] == row) ++last;
         if (row >= 0 && row < shape_.rows && (row < begin || row >= end)) continue;
         for (int64_t entry = first; entry < last; ++entry) check(row, columns[entry]);
         int64_t at = 0;
@@ -73,10 +75,16 @@ class SparseProduct final : public EntryKernel {
   template <int Vectors>
   DANLU_INLINE void add_run(const int64_t* columns, const T* values, int64_t first, int64_t last, const T* x, T* y,
                             auto window) const {
+    constexpr int64_t kAhead = 12;
+    const bool far = shape_.columns * shape_.width >= (1 << 19);  // The rows of a large table are drawn in early.
     Vec<T> sums[Vectors];
     for (int v = 0; v < Vectors; ++v) sums[v] = window.load(y + v * kLanes<T>);
     for (int64_t entry = first; entry < last; ++entry) {
       const T* source = x + columns[entry] * shape_.width;
+      if (far && entry + kAhead < shape_.entries) {  // That column is not checked yet, but a prefetch cannot fault.
+        const uintptr_t later = reinterpret_cast<uintptr_t>(x) + columns[entry + kAhead] * (shape_.width * sizeof(T));
+        for (int at = 0; at < Vectors * kVectorBytes; at += 64) __builtin_prefetch(reinterpret_cast<void*>(later + at));
+      }
       for (int v = 0; v < Vectors; ++v)
         sums[v] = fma(broadcast(values[entry]), window.load(source + v * kLanes<T>), sums[v]);
     }
