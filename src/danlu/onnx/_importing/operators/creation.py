@@ -54,7 +54,8 @@ def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
 def one_hot(indices: Tensor, depth: Number, values: Fixed, *, axis: int = -1) -> Tensor:
     count, indices = int(depth), indices.long()
     hot = danlu.where(indices < 0, indices + count, indices)[..., None] == danlu.arange(count, device=indices.device)
-    return danlu.where(hot, values[1], values[0]).movedim(-1, axis)
+    y: Tensor = danlu.where(hot, values[1], values[0])
+    return y.movedim(-1, axis)
 
 
 def _generator(seed: float | None) -> danlu.Generator | None:
