@@ -40,7 +40,8 @@ def arange(start: Value, limit: Number, delta: Number, *, stash_type: int = 1, d
         count, exact = math.ceil((limit - first) / delta), dtype_of(stash_type) if dtype.itemsize < 4 else dtype
     else:
         count, exact = len(range(first, limit, delta)), danlu.int64
-    return (danlu.arange(max(count, 0), dtype=exact, device=device) * delta + first).to(dtype)
+    steps: Tensor = danlu.arange(max(count, 0), dtype=exact, device=device) * delta + first
+    return steps.to(dtype)
 
 
 @operator("EyeLike")
@@ -54,8 +55,7 @@ def eye_like(x: Tensor, *, dtype: int = 0, k: int = 0) -> Tensor:
 def one_hot(indices: Tensor, depth: Number, values: Fixed, *, axis: int = -1) -> Tensor:
     count, indices = int(depth), indices.long()
     hot = danlu.where(indices < 0, indices + count, indices)[..., None] == danlu.arange(count, device=indices.device)
-    y: Tensor = danlu.where(hot, values[1], values[0])
-    return y.movedim(-1, axis)
+    return danlu.where(hot, values[1], values[0]).movedim(-1, axis)
 
 
 def _generator(seed: float | None) -> danlu.Generator | None:
