@@ -12,6 +12,7 @@ import danlu
 import danlu.nn.functional as F
 from danlu import nn, optim
 from danlu.testing import assert_close
+from danlu.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error:hybridize")
 
@@ -135,6 +136,15 @@ def test_a_learning_rate_that_other_code_uses_is_not_left_behind(way):
     assert_close(train(danlu.hybridize), train(lambda function: function))
 
 
+def test_a_counter_is_not_taken_for_the_method_of_the_same_name():
+    trainer = types.SimpleNamespace(step=0, optimizer=optim.SGD([nn.Parameter(danlu.ones(1))], 0.1))
+    function = danlu.hybridize(lambda: trainer.optimizer.step())
+    for _ in range(5):
+        function()
+        trainer.step += 1
+    assert function._replayed == 3
+
+
 def test_freezing_and_thawing_between_calls_keeps_the_replay():
     model = nn.Linear(2, 2)
     step = danlu.hybridize(lambda x: model(x).sum().backward())
@@ -183,6 +193,18 @@ def test_each_argument_runs_its_own_hooks():
             x.register_hook(lambda g, factor=factor: g * factor)
             function(x)
             assert x.grad.item() == 2 * factor
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_that_leaves_the_generator_alone_is_replayed(reentrant):
+    def gradient(x):
+        checkpoint(danlu.sin, x, use_reentrant=reentrant, preserve_rng_state=False).sum().backward()
+
+    fast = danlu.hybridize(gradient)
+    for _ in range(4):
+        fast(x := danlu.randn(3, requires_grad=True))
+        assert_close(x.grad, x.detach().cos())
+    assert fast._replayed
 
 
 def test_an_empty_list_is_no_host_data():

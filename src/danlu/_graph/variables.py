@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
@@ -28,6 +28,7 @@ class _Reader(NamedTuple):
 
     names: frozenset[str]
     home: dict[str, Any] | None
+    called: frozenset[str] = frozenset()  # only as methods: `optimizer.step()` does not read a counter named `step`
 
 
 class Variables:
@@ -47,7 +48,7 @@ class Variables:
             value, reader, name = self._waiting.pop()
             if (
                 not isinstance(value, _ATOMS)
-                and (key := (id(value), (reader.names, id(reader.home)))) not in self._seen
+                and (key := (id(value), (reader.names, reader.called, id(reader.home)))) not in self._seen
             ):
                 self._seen[key] = value
                 self._visit(value, reader, name)
@@ -109,7 +110,7 @@ class Variables:
         file = function.__globals__
         if _is_ours(file) or (home is not None and file is not home):
             return None
-        reader = _Reader(_names_in(function.__code__), file)
+        reader = _Reader(_names_in(function.__code__), file, _only_called_in(function.__code__))
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             try:
                 self._note((ATTRIBUTE, cell, "cell_contents", cell.cell_contents), name, reader, cell.cell_contents)
@@ -122,7 +123,9 @@ class Variables:
 
     def _visit_entries(self, entries: dict[str, Any], keys: frozenset[str], reader: _Reader) -> None:
         for key in keys & entries.keys():
-            self._note((ITEM, entries, key, value := dict.__getitem__(entries, key)), key, reader, value)
+            value = dict.__getitem__(entries, key)
+            if key not in reader.called or callable(value):
+                self._note((ITEM, entries, key, value), key, reader, value)
 
     def _note(self, fact: Fact, name: str, reader: _Reader, *values: Any) -> None:
         self.found.setdefault((id(fact[1]), fact[2]), (fact, f"the variable {name!r}"))
@@ -140,7 +143,22 @@ def _names_in(code: CodeType) -> frozenset[str]:
     return names.union(*[_names_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)])
 
 
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _instructions(inner)
+
+
 @functools.lru_cache(maxsize=1024)
 def _globals_in(code: CodeType) -> frozenset[str]:
-    names = frozenset(x.argval for x in dis.get_instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    return names.union(*[_globals_in(inner) for inner in code.co_consts if isinstance(inner, CodeType)])
+    return frozenset(x.argval for x in _instructions(code) if x.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+
+
+@functools.lru_cache(maxsize=1024)
+def _only_called_in(code: CodeType) -> frozenset[str]:
+    called, others = set[str](), set[str]()
+    for x in _instructions(code):
+        if type(x.argval) is str:  # from Python 3.12 on, LOAD_ATTR marks a method with "self" beside its name
+            (called if x.opname == "LOAD_METHOD" or "NULL|self" in x.argrepr else others).add(x.argval)
+    return frozenset(called - others)

@@ -33,13 +33,14 @@ class _Surroundings:
 
     @contextmanager
     def restored(self) -> Iterator[None]:
-        now = danlu.get_rng_state()
+        now = None if self.random is None else danlu.get_rng_state()
         try:
-            danlu.set_rng_state(now if self.random is None else self.random)
+            if self.random is not None:
+                danlu.set_rng_state(self.random)
             with switched(grad=True, overrides=True), self.autocast:
                 yield
         finally:
-            if self.random is not None:
+            if now is not None:
                 danlu.set_rng_state(now)
 
 

@@ -67,17 +67,28 @@ def enter() -> None:
 
 def leave(error: BaseException | None) -> None:
     """After Ctrl-C what is pending is dropped. After any other error it runs, as eager code would have run it."""
-    if (tape := _open.blocks.pop()) is None:
+    tape, outer = _open.blocks[-1], _open.blocks[:-1]
+    try:
+        _close(tape, outer)
+    except KeyboardInterrupt:  # a block that is left half open would defer all later calls
+        _close(tape, outer)
+        raise
+    if tape is None:
         return
-    mode = local.mode
-    mode.interceptors = tuple(stage for stage in mode.interceptors if getattr(stage, "__self__", None) is not tape)
-    mode.deferred = _run_readers if any(_open.blocks) else None
     with tape.recording.lock:
         if error is None or isinstance(error, Exception):
             tape.recording.run(last=True)
         else:
             tape.recording.failure = f"{type(error).__name__}."
             tape.take(None)
+
+
+def _close(tape: Tape | None, outer: list[Tape | None]) -> None:
+    _open.blocks = outer
+    if tape is not None:
+        mode = local.mode
+        mode.interceptors = tuple(stage for stage in mode.interceptors if getattr(stage, "__self__", None) is not tape)
+        mode.deferred = _run_readers if any(outer) else None
 
 
 def _run_readers(storage: Storage | None) -> None:
