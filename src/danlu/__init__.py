@@ -46,6 +46,7 @@ _ELSEWHERE = {
         "training": "fit evaluate predict summary",
         "_graph.autobatch": "autobatch",
         "accelerator": "get_device_module",
+        "ao.quantization": "qint8",
         "cuda": "OutOfMemoryError",
     }.items()
     for name in names.split()

@@ -19,7 +19,7 @@ from danlu._core.primitives import full
 from danlu._core.spec import contiguous
 from danlu._core.tensor import Tensor
 from danlu._graph import nests
-from danlu.onnx._exporting import composed_layers, elementwise, layers, moves  # noqa: F401 (they fill the tables)
+from danlu.onnx._exporting import composed_layers, elementwise, int8, layers, moves  # noqa: F401 (they fill the tables)
 from danlu.onnx._exporting.builder import Builder, Node, Wire
 from danlu.onnx._exporting.dynamic import are_close, check_sizes, resized
 from danlu.onnx._exporting.errors import OnnxExporterError, line_among

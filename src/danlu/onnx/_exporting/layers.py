@@ -62,7 +62,7 @@ def _transposed(g: Builder, x: Wire, weight: Wire, bias: Wire | None, *, sliding
     return g.op("ConvTranspose", x, weight, bias, output_padding=extra, **sliding_attributes(sliding, weight.shape[2:]))
 
 
-def _window_attributes(windows: pooling_windows.Sliding) -> dict[str, Any]:
+def window_attributes(windows: pooling_windows.Sliding) -> dict[str, Any]:
     return {
         "kernel_shape": windows.kernel,
         "strides": windows.stride,
@@ -72,20 +72,20 @@ def _window_attributes(windows: pooling_windows.Sliding) -> dict[str, Any]:
     }
 
 
-translates(MaxPool)(lambda g, x, *, windows: g.op("MaxPool", x, **_window_attributes(windows)))
+translates(MaxPool)(lambda g, x, *, windows: g.op("MaxPool", x, **window_attributes(windows)))
 
 
 @translates(MaxPoolIndices)
 def _pool_indices(g: Builder, x: Wire, *, windows: Any) -> Wire:
     if not isinstance(windows, pooling_windows.Sliding):
         raise Untranslatable("the indices of an adaptive pooling with uneven windows")
-    flat = g.several(2, "MaxPool", x, **_window_attributes(windows))[1]  # They count through the whole batch.
+    flat = g.several(2, "MaxPool", x, **window_attributes(windows))[1]  # They count through the whole batch.
     return g.op("Mod", flat, g.cast(np.prod(x.shape[2:], dtype=object), dtypes.int64))
 
 
 @translates(AveragePool)
 def _average_pool(g: Builder, x: Wire, *, windows: pooling_windows.Sliding) -> Wire:
-    return g.op("AveragePool", x, count_include_pad=int(windows.count_padding), **_window_attributes(windows))
+    return g.op("AveragePool", x, count_include_pad=int(windows.count_padding), **window_attributes(windows))
 
 
 def _or_filled(g: Builder, given: Wire | None, value: float, shape: Any, x: Wire) -> Wire:

@@ -1,0 +1,5 @@
+"""Quantized layers."""
+
+from danlu.ao.nn import quantized
+
+__all__ = ["quantized"]

@@ -1,0 +1,79 @@
+"""The model and the batches that the functions of this package are given."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from danlu import Tensor, nn
+from danlu._core import dtypes
+from danlu._core.devices import CPU
+from danlu.nn.modules._compiled import CompiledModule
+from danlu.training._batches import Batch, Feeder
+from danlu.training._ranks import Ranks
+from danlu.training._sources import Source
+from danlu.utils.data import Dataset
+
+REPORTED_BATCHES = 4  # a result's own report is made from so many
+
+
+def checked(caller: str, model: Any, name: str = "model") -> nn.Module:
+    """The module itself, without a wrapper of `compile` or of data parallelism."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{caller}: {name} must be a Module, but is a {type(model).__name__}.")
+    bare: nn.Module = Ranks(model).module
+    return bare._orig_mod if isinstance(bare, CompiledModule) else bare
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """A deep copy without gradients and without an earlier report."""
+    memo: dict[int, Any] = {id(x.grad): None for x in model.parameters() if x.grad is not None}
+    for module in model.modules():  # what a mask or a weight norm has computed has a history, which cannot be copied
+        memo |= {id(x): x.detach().clone() for x in vars(module).values() if isinstance(x, Tensor) and not x.is_leaf}
+    result = copy.deepcopy(model, memo)
+    vars(result).pop("compression_report", None)
+    return result
+
+
+def skipped(caller: str, model: nn.Module, paths: str | Sequence[str]) -> set[int]:
+    """The ids of the parameters at these paths and below them."""
+    named, result = list(model.named_parameters(remove_duplicate=False)), set[int]()
+    for path in [paths] if isinstance(paths, str) else paths:
+        if not (found := {id(x) for name, x in named if f"{name}.".startswith(f"{path}.")}):
+            raise ValueError(f"{caller}: skip names {path!r}, but the model has no weight there.")
+        result |= found
+    return result
+
+
+def require_float32_on_cpu(caller: str, name: str, weight: Tensor) -> None:
+    if weight.device is not CPU or weight.dtype is not dtypes.float32:
+        raise ValueError(f"{caller}: {name} is {weight.dtype} on '{weight.device}'. Pass model.float().cpu().")
+
+
+def batches_for(caller: str, model: nn.Module, data: Any) -> Iterator[Batch]:
+    """One tensor is one batch. The last part of a tuple is a target, unless `forward` requires it."""
+    if isinstance(data, (Tensor, np.ndarray, Mapping)):
+        data = [data]
+    elif isinstance(data, Dataset) or not isinstance(data, (list, tuple)):
+        data = Source(f"{caller}: batches", data, Ranks(model), None, 0)
+    feeder, required, found = Feeder(model), _required_inputs(model), False
+    for raw in data:
+        found = True
+        yield feeder.batch(raw, isinstance(raw, (tuple, list)) and len(raw) > required)
+    if not found:
+        raise ValueError(f"{caller}: there is no batch. Give some typical inputs.")
+
+
+def _required_inputs(model: nn.Module) -> int:
+    forward = getattr(model, "_signature_holder", model).forward
+    kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return sum(p.default is p.empty and p.kind in kinds for p in inspect.signature(forward).parameters.values())
+
+
+def run(model: nn.Module, batch: Batch) -> Any:
+    """On copies, since a model may write over its input."""
+    return batch._replace(inputs=tuple(x.clone() if isinstance(x, Tensor) else x for x in batch.inputs)).through(model)
