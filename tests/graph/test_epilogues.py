@@ -133,6 +133,14 @@ def test_a_norm_whose_input_is_needed_too_gives_both():
     fused(function, normal(5, 20), normal(20, 20), normal(20))
 
 
+def test_a_norm_does_not_write_over_an_input_that_its_epilogue_reads():
+    def function(x):
+        y = x.cumsum(1)
+        return (F.layer_norm(y, (40,)) * y).cumsum(0), F.layer_norm(x.cumsum(0), (40,)).relu().cumsum(0)
+
+    assert {"layer_norm + mul", "layer_norm + relu"} < set(fused(function, normal(6, 40), exact=True))
+
+
 def test_the_references_on_arrays_agree():
     norms = gradients_of(lambda x, w, b: F.relu6(F.group_norm(x, 2, w, b)).sum(2) @ x[0])
     with rules_replaced([Finished, FoldedNorm, GatedNormGradient], lambda rule: lambda call: None):

@@ -38,7 +38,7 @@ def _step(call: Call, large: Sequence[Spec], small: Sequence[Any], relu: bool | 
     layout = ChannelLayout(dtype, not scheme.trailing and has_channels_innermost(x))
     inputs = [*map(layout.input, large), *[spec and spec.like(dtype=dtypes.widened(dtype)) for spec in small]]
     backward, outputs = len(large) == 2, [layout.output(call.outputs[0]), *call.outputs[1:]]
-    return Step(_kernel(x, scheme, layout, backward, relu), inputs, outputs, in_step=(0,) if backward else ())
+    return Step(_kernel(x, scheme, layout, backward, relu), inputs, outputs, in_step=(0,))
 
 
 @rule(LayerNorm, BatchNorm)
