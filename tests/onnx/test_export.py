@@ -1,4 +1,6 @@
 import io
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -124,6 +126,11 @@ FUNCTIONS = {
     "indices": lambda x: x[danlu.arange(x.shape[0]), x[..., 0].argmax(1)],
     "a value as an index": lambda x: x[:, x[0, :, 0].argmax()],
     "rearranging": lambda x: (x.repeat(1, 2, 1), x.flatten(0, 1), danlu.cat([x, x], 1), (x @ x.mT).tril()),
+    "diagonals": lambda x: (x.diagonal(1, 1, 2), x.roll(-2, 1), x.roll(7, 1)),
+    "losses": lambda x: (F.cross_entropy(x, x.argmin(1), ignore_index=1, label_smoothing=0.1), F.huber_loss(x, x * x)),
+    "patches": lambda x: F.fold(F.unfold(x[:, None], 2, padding=1), x.shape[1:], 2, padding=1),
+    "samples": lambda x: F.grid_sample(x[:, None], x.unflatten(2, (2, 2)), align_corners=False),
+    "a size that is 1 in the example": lambda x: (x[1:] + x[:1]).flatten(0, 1).flip(0),
     "einsum": lambda x: danlu.einsum("btc,bsc->bts", x, x),
 }
 
@@ -157,6 +164,29 @@ DETECTION = {
 @pytest.mark.parametrize("function", DETECTION.values(), ids=DETECTION)
 def test_detection_operators_take_any_number_of_boxes(function):
     assert_exports(function, [(1, 8, 8, 8), ("k", 5)], {"k": 6}, {"k": 1}, {"k": 20})
+
+
+def test_a_whole_detector_exports():
+    danlu.manual_seed(0)
+    backbone = nn.Conv2d(3, 4, 8, 8)
+    backbone.out_channels = 4
+    model = models.detection.FasterRCNN(
+        backbone,
+        3,
+        min_size=32,
+        max_size=48,
+        rpn_anchor_generator=models.detection.anchor_utils.AnchorGenerator(((8, 16),), ((1.0,),)),
+        box_roi_pool=ops.MultiScaleRoIAlign(["0"], 2, 2),
+    ).eval()
+    runtime = session(export(model, ([danlu.rand(3, 20, 30)],)))
+    assert_runs_alike(lambda image: model([image]), runtime, [danlu.rand(3, 20, 30)])
+
+
+def test_a_pytorch_program_exports(tmp_path):
+    script = "import torch, sys; torch.onnx.export(torch.nn.Linear(4, 2), (torch.ones(1, 4),), sys.argv[1])"
+    (tmp_path / "script.py").write_text(script)
+    subprocess.run([sys.executable, "-m", "danlu", "run", tmp_path / "script.py", tmp_path / "m.onnx"], check=True)
+    assert [node.op_type for node in onnx.load(tmp_path / "m.onnx").graph.node] == ["Gemm"]
 
 
 def branches(x):

@@ -14,6 +14,7 @@ import tritonclient.http as triton
 from click.testing import CliRunner
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
+from support.browser import chromium, text_once
 from support.servers import serving
 
 import danlu
@@ -232,6 +233,19 @@ def test_a_run_and_its_export_classify_images_behind_a_token(run, suffix):
                 "my run", [images], outputs=[triton.InferRequestedOutput("logits", class_count=2)], headers=key
             )
             assert sorted(text.decode().split(":", 2)[2] for text in best.as_numpy("logits")[0]) == LABELS
+
+
+def test_the_page_asks_for_the_token_and_shows_labels_as_text(run):
+    with chromium() as driver, serving(run, "--token", "s3") as server:
+        driver.get(f"http://127.0.0.1:{server.port}/")
+        assert "token" in text_once(driver, "error", bool)
+        driver.find_element("id", "token").send_keys("s3\n")
+        text_once(driver, "name", "my run".__eq__)
+        driver.find_element("id", "file").send_keys(str(run.parent / "pictures" / LABELS[1] / "0.png"))
+        assert all(label in text_once(driver, "predictions", bool) for label in LABELS)
+        driver.find_element("tag name", "summary").click()
+        driver.find_element("id", "send").click()
+        assert json.loads(text_once(driver, "response", bool))["outputs"][0]["shape"] == [1, 2]
 
 
 def test_a_start_that_fails_says_why_in_one_sentence(server, lookup, tmp_path):

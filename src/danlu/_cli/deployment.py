@@ -2,12 +2,15 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from danlu._cli.classifier import _in_one_sentence, _say
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 @click.command()
@@ -37,7 +40,7 @@ def export(run: Path, file: Path, opset: int | None) -> None:
     _say(f"Wrote {file}: images (batch, 3, {size}, {size}) to logits (batch, {len(classifier.classes)}).", err=False)
 
 
-def _count(name: str, default: int, meaning: str, most: int | None = None) -> Any:
+def _count(name: str, default: int, meaning: str, most: int | None = None) -> Callable[[F], F]:
     return click.option(name, type=click.IntRange(1, most), default=default, show_default=True, help=meaning)
 
 

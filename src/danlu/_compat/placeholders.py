@@ -7,7 +7,7 @@ import sys
 from abc import ABCMeta
 from collections.abc import Sequence
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
@@ -89,7 +89,7 @@ def complete(module: ModuleType) -> None:
             return pkgutil.resolve_name(moved[attribute])
         if ANYTHING in moved and not attribute.startswith("__"):
             return getattr(importlib.import_module(moved[ANYTHING]), attribute)
-        if is_listed(path):
+        if is_listed(path) or PathFinder.find_spec(path, namespace["__path__"]):  # danlu's own, not loaded yet
             return importlib.import_module(path)
         if attribute in TABLE.get(name, ()) or (is_open(name) and not attribute.startswith("__")):
             return placeholder(public_name(path), name)

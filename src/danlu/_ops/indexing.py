@@ -20,7 +20,7 @@ from danlu._ops.arithmetic import apply
 from danlu._ops.from_data import as_tensor
 from danlu._ops.registry import DANLU, METHOD, Operand, method, operator
 from danlu._ops.selection import Where, number_for
-from danlu._ops.view_primitives import Expand, Select, Slice, Unsqueeze
+from danlu._ops.view_primitives import Expand, Select, Slice, Unsqueeze, at_least
 
 Indices = Sequence[Tensor | None]  # for the leading dimensions; None takes a whole one
 
@@ -163,12 +163,7 @@ def _bound(value: Any, size: int, low: int, high: int) -> int:
     position: int = value if type(value) is int else as_size(value)
     if position < 0:
         position = position + size
-    return -_at_least(-_at_least(position, low), -high)
-
-
-def _at_least(a: Any, b: Any) -> Any:
-    """The larger one. A symbolic size may give it without comparing, and so stay right for every size."""
-    return a.at_least(b) if hasattr(a, "at_least") else b.at_least(a) if hasattr(b, "at_least") else max(a, b)
+    return -at_least(-at_least(position, low), -high)
 
 
 def _symbolic_range(item: slice, size: int) -> tuple[int, int, int]:
@@ -189,7 +184,7 @@ def _sliced(x: Tensor, dim: int, item: slice) -> Tensor:
         start, stop, step = item.indices(size)
     except TypeError:
         start, stop, step = _symbolic_range(item, size)
-        return bind(Slice, (x, _at_least(start, 0)), (dim, _at_least(-((start - stop) // step), 0), step))
+        return bind(Slice, (x, at_least(start, 0)), (dim, at_least(-((start - stop) // step), 0), step))
     length = -((start - stop) // step)
     if length > 1:
         return bind(Slice, (x, start), (dim, length, step))

@@ -196,11 +196,16 @@ class Unbind(View):
         return stack([g if g is not None else zeros for g in gs], dim)  # type: ignore[misc]
 
 
+def at_least(a: Any, b: Any) -> Any:
+    """The larger one. A symbolic size may give it without comparing, and so stay right for every size."""
+    return a.at_least(b) if hasattr(a, "at_least") else b.at_least(a) if hasattr(b, "at_least") else max(a, b)
+
+
 class Diagonal(View):
     """The elements with index i along `dim1` and i + offset along `dim2`, as the last dimension."""
 
     def infer(self, x: Spec, *, offset: int, dim1: int, dim2: int) -> Spec:
-        length = max(min(x.shape[dim1] + min(offset, 0), x.shape[dim2] - max(offset, 0)), 0)
+        length = at_least(-at_least(-min(offset, 0) - x.shape[dim1], max(offset, 0) - x.shape[dim2]), 0)
         kept = [dim for dim in range(x.ndim) if dim not in (dim1, dim2)]
         strides = [*(x.strides[dim] for dim in kept), x.strides[dim1] + x.strides[dim2]]
         return x.viewed([*(x.shape[dim] for dim in kept), length], strides)

@@ -17,6 +17,11 @@ from danlu.serve._model import Model, Port
 
 HEADER_LENGTH = "Inference-Header-Content-Length"  # the bytes of JSON that come before the binary data
 _MOST_DIMENSIONS = 32
+_ELEMENTS: dict[str, tuple[set[type], str]] = {  # by NumPy's kind
+    "b": ({bool}, "true or false"),
+    **dict.fromkeys("iu", ({int}, "integers")),
+    "f": ({int, float}, "numbers"),
+}
 _shown = reprlib.repr  # A client's text comes back short.
 
 
@@ -156,9 +161,7 @@ def _from_json(data: list[Any], shape: list[int], port: Port, where: str) -> Arr
     nesting = [len(data)]
     while (kinds := set(map(type, data))) == {list} and len(lengths := set(map(len, data))) == 1:
         data, nesting = list(itertools.chain.from_iterable(data)), [*nesting, *lengths]
-    allowed, word = {"b": ({bool}, "true or false"), "i": ({int}, "integers"), "u": ({int}, "integers")}.get(
-        port.dtype.kind, ({int, float}, "numbers")
-    )
+    allowed, word = _ELEMENTS.get(port.dtype.kind, _ELEMENTS["f"])
     if list in kinds:
         raise Refusal(f"the rows in the data of {where} differ in length.")
     if not kinds <= allowed:

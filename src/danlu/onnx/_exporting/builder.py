@@ -26,7 +26,7 @@ from danlu._core.primitive import Primitive
 from danlu._core.spec import contiguous
 from danlu._graph.lines import Line
 from danlu.onnx._exporting.errors import OnnxExporterError
-from danlu.onnx._exporting.sizes import Atom, Real, Symbol, Varying, hint_of, least_of
+from danlu.onnx._exporting.sizes import Atom, FixedSize, Real, Symbol, Varying, hint_of, least_of
 from danlu.onnx._exporting.tape import Run, Step, Tape, Value, steps_for
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -105,8 +105,9 @@ class Builder:
         for step in steps_for(self._tape.outputs):
             try:
                 results = self._step(step)
-            except Untranslatable as error:
-                missing.setdefault(str(error), step.line)
+            except (Untranslatable, FixedSize) as error:
+                what = f"{step.primitive.name} with this size dynamic" if isinstance(error, FixedSize) else str(error)
+                missing.setdefault(what, step.line)
                 results = [Wire("?")] * len(step.outputs)
             for value, wire in zip(step.outputs, results, strict=True):
                 self._define(value, wire)

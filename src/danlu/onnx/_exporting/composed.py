@@ -63,13 +63,13 @@ def _is_float(a: Any, b: Any) -> bool:
     return bool((a if isinstance(a, Tensor) else b).is_floating_point())
 
 
-def _remainder(a: Any, b: Any) -> Tensor:
+def _remainder(a: Any, b: Any) -> Any:
     a, b = _pair(a, b)
     rest = a.fmod(b)
     return danlu.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
-def _floor_quotient(a: Any, b: Any) -> Tensor:
+def _floor_quotient(a: Any, b: Any) -> Any:
     a, b = _pair(a, b)
     exact = a - a % b
     return (exact / b).round() if a.is_floating_point() else exact.div(b, rounding_mode="trunc")
@@ -97,7 +97,7 @@ def _soft(x: Tensor) -> Tensor:
     return bind(activations.Softplus, (x, 1.0, 20.0))
 
 
-def _logaddexp(a: Any, b: Any) -> Tensor:
+def _logaddexp(a: Any, b: Any) -> Any:
     a, b = _pair(a, b)
     return a.maximum(b) + _soft(-danlu.where(a == b, 0.0, a - b).abs())
 
@@ -175,7 +175,7 @@ def _cumprod(opset: int, x: Tensor, *, dim: int) -> Tensor:
 
 
 @composes(SearchSorted)
-def _search(opset: int, bounds: Tensor, values: Any, *, right: bool) -> Tensor:
+def _search(opset: int, bounds: Tensor, values: Any, *, right: bool) -> Any:
     bounds = bounds if bounds.ndim == 1 else bounds.unsqueeze(-2)
     values = values.unsqueeze(-1) if isinstance(values, Tensor) else values
     return (~(bounds > values if right else bounds >= values)).sum(-1)

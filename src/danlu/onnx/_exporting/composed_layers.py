@@ -10,10 +10,11 @@ import numpy as np
 import danlu
 from danlu._core.dispatch import bind
 from danlu._core.tensor import Tensor
+from danlu._ops import cross_entropy, regression_losses
 from danlu._ops.attention import Attention, DroppingAttention, Options
 from danlu._ops.dropout import Dropout
 from danlu._ops.norm_primitives import BatchNorm, LayerNorm, Scheme
-from danlu._ops.patches import Im2Col, Patches
+from danlu._ops.patches import Col2Im, Im2Col, Patches
 from danlu._ops.pooling import AveragePool, MaxPool, MaxPoolIndices
 from danlu._ops.pooling_windows import Adaptive, Sliding, Windows
 from danlu._ops.recurrent_formulas import ON_TENSORS, LayerWeights
@@ -113,8 +114,8 @@ def _pooling(primitive: Any) -> None:
             if windows.divisor is None:
                 return NotImplemented
             means = bind(primitive, (x,), (windows._replace(divisor=None, count_padding=False),))
-            counts = [danlu.tensor(axis.counts, dtype=x.dtype) for axis in windows.axes(tuple(x.shape[2:]))]
-            return means * math.prod(danlu.meshgrid(*counts, indexing="ij")) / windows.divisor
+            covered = [danlu.tensor(axis.counts, dtype=x.dtype) for axis in windows.axes(tuple(x.shape[2:]))]
+            return means * math.prod(danlu.meshgrid(*covered, indexing="ij")) / windows.divisor
         sizes, counts = tuple(x.shape[2:]), windows.output_sizes(tuple(x.shape[2:]))
         if not roots_of((sizes, counts)) and all(n and size % n == 0 for size, n in zip(sizes, counts, strict=True)):
             kernel = tuple(size // n for size, n in zip(sizes, counts, strict=True))
@@ -141,15 +142,63 @@ def _resample(opset: int, x: Tensor, *, axes: tuple[Axis, ...], adjoint: bool) -
     return x
 
 
-@composes(Im2Col)
-def _patches(opset: int, x: Tensor, *, patches: Patches) -> Tensor:
-    top, left = patches.padding
-    x = danlu.constant_pad_nd(x, (left, left, top, top))
+def _patch_places(patches: Patches) -> tuple[Tensor, Tensor]:
+    """The row and the column in the padded image, by (tap's row, tap's column, patch's row, patch's column)."""
     rows, columns = (
         danlu.arange(size)[:, None] * gap + danlu.arange(count) * step
         for size, gap, count, step in zip(patches.kernel, patches.dilation, patches.counts, patches.stride, strict=True)
     )
-    return x[..., rows[:, None, :, None], columns[None, :, None, :]].flatten(-2).flatten(-4, -2)
+    return rows[:, None, :, None], columns[None, :, None, :]
+
+
+@composes(Im2Col)
+def _unfold(opset: int, x: Tensor, *, patches: Patches) -> Tensor:
+    (top, left), (rows, columns) = patches.padding, _patch_places(patches)
+    return danlu.constant_pad_nd(x, (left, left, top, top))[..., rows, columns].flatten(-2).flatten(-4, -2)
+
+
+@composes(Col2Im)
+def _fold(opset: int, x: Tensor, *, patches: Patches) -> Tensor:
+    (rows, columns), (height, width) = _patch_places(patches), patches.padded
+    taps_each = math.prod(patches.kernel)
+    entries = x.unflatten(-2, (x.shape[-2] // taps_each, taps_each)).flatten(-2)
+    sums = x.new_zeros((*entries.shape[:-1], height * width)).index_add(-1, (rows * width + columns).flatten(), entries)
+    return sums.unflatten(-1, (height, width))[patches.interior]
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+
+
+composes(regression_losses.MseLoss)(lambda opset, x, target, *, reduction: _reduced((x - target) ** 2, reduction))
+
+
+@composes(regression_losses.HuberLoss, regression_losses.SmoothL1Loss)
+def _huber(opset: int, x: Tensor, target: Tensor, delta: float, scale: float, *, reduction: str) -> Tensor:
+    error = (x - target).abs()
+    near = error.clamp(max=delta)
+    return _reduced(scale * near * (error - near / 2), reduction)
+
+
+@composes(cross_entropy.NllLoss)
+def _likelihood(
+    opset: int, x: Tensor, target: Tensor, weight: Tensor | None, *, options: cross_entropy.Options
+) -> Tensor:
+    counted, classes = target.long() != options.ignore_index, x.shape[1]
+    labels, weight = target.long() * counted, x.new_ones(classes) if weight is None else weight
+    shares = weight[labels] * counted
+    losses = -x.gather(1, labels[:, None])[:, 0] * shares
+    if options.smoothing:
+        losses = (1 - options.smoothing) * losses - options.smoothing / classes * (x * weight).sum(1)
+    losses = losses.masked_fill(~counted, 0)
+    return losses.sum() / shares.sum() if options.reduction == "mean" else _reduced(losses, options.reduction)
+
+
+@composes(cross_entropy.CrossEntropy)
+def _cross_entropy(
+    opset: int, x: Tensor, target: Tensor, weight: Tensor | None, *, options: cross_entropy.Options
+) -> Any:
+    return _likelihood(opset, x.log_softmax(1), target, weight, options=options), None
 
 
 @composes(SparseProduct)

@@ -164,7 +164,9 @@ class _Subject:
     @contextmanager
     def _borrowed(self) -> Iterator[None]:
         modules = list(self.model.modules()) if isinstance(self.model, nn.Module) else []
-        tables = [table for module in modules for table in (vars(module), module._buffers, module._parameters)]
+        tables: list[Any] = [
+            table for module in modules for table in (vars(module), module._buffers, module._parameters)
+        ]
         before = [(table, dict(table)) for table in tables]
         try:
             if modules and self.training is not TrainingMode.PRESERVE:
@@ -256,7 +258,13 @@ class _Subject:
                 ) from error
             self.run([x.clone() for x in self.examples], recorder.written)  # raises if the model itself is at fault
             ones = [label for label, size in sizes.items() if size == 1]
-            what = f"the dynamic axis '{ones[0]}' is fixed to 1" if ones else "the model cannot be recorded"
+            what = (
+                f"the dynamic axis '{ones[0]}' is fixed to 1"
+                if ones
+                else "a size is fixed"
+                if roots
+                else "recording fails"
+            )
             raise OnnxExporterError(f"{what} at {line}\n{type(error).__name__}: {error}") from error
         inputs.clear()
         recorder.release()

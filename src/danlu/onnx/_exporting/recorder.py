@@ -10,7 +10,7 @@ import linecache
 import os
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -31,7 +31,7 @@ from danlu._ops.indexing import Nonzero
 from danlu._ops.suppression import Suppress
 from danlu.onnx._exporting.composed import COMPOSED, written_back
 from danlu.onnx._exporting.errors import PACKAGE, OnnxExporterError, model_line
-from danlu.onnx._exporting.sizes import Atom, Real, Varying, hint_of, listener, roots_of, same, symbol
+from danlu.onnx._exporting.sizes import Atom, Real, Varying, hint_of, listener, never_one, roots_of, same, symbol
 from danlu.onnx._exporting.tape import Guard, Run, Source, Step, Tape, Value
 
 # What these files compare decides a layout or an error, and never a result.
@@ -56,12 +56,22 @@ class Traced(Storage):
         return self.spec.nbytes
 
     @property
-    def memory(self) -> Any:  # type: ignore[override]
+    def memory(self) -> Any:
         values = arrays.window(self.recorder.known(self))
         low, high = self.spec.byte_reach
         memory = bytearray(high - low)
         np.ndarray(values.shape, values.dtype, memory, -low, self.spec.byte_strides)[...] = values
         return bytes(memory)
+
+
+def _described(primitive: type[Primitive], inputs: tuple[Any, ...], params: tuple[Any, ...]) -> Call:
+    token = never_one.set(True)
+    try:
+        with suppress(RuntimeError):
+            return describe(primitive, inputs, params)[0]
+    finally:
+        never_one.reset(token)
+    return describe(primitive, inputs, params)[0]  # The call needs that 1, which `dynamic` will find.
 
 
 class Recorder:
@@ -231,7 +241,7 @@ class Recorder:
             plain = plain_inputs(tuple(map(hint_of, inputs)))
             inputs = tuple(old if isinstance(old, Varying) else new for old, new in zip(inputs, plain, strict=True))
             operands = tuple(self.value_of(x) if isinstance(x, Tensor) else x for x in inputs)
-            call = describe(primitive, plain, params)[0]
+            call = _described(primitive, plain, params)
         finally:
             listener.reset(token)
         if (compose := COMPOSED.get(primitive)) is not None and (

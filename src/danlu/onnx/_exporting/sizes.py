@@ -26,6 +26,8 @@ Terms = dict[tuple["Atom", ...], int]
 listener: ContextVar[Callable[[Any, Callable[[Any, Any], bool], FrameType], None] | None] = ContextVar(
     "listener", default=None
 )
+# While set, no symbol equals 1. A size that is 1 only in the example must not give way in a broadcast.
+never_one = ContextVar("never_one", default=False)
 _serials = itertools.count()
 
 
@@ -74,6 +76,8 @@ def _comparison(function: Callable[[Any, Any], bool]) -> Any:
     def method(self: Varying, other: Any) -> Any:
         if not isinstance(other, (int, float, Varying)):
             return NotImplemented
+        if function in (operator.eq, operator.ne) and is_exactly(other, 1) and never_one.get():
+            return function is operator.ne
         if (note := listener.get()) is not None and isinstance(difference := self - other, Varying):
             note(difference, function, sys._getframe(1))
         return function(self.hint, hint_of(other))

@@ -123,13 +123,14 @@ class BoxCoder:
     def decode(self, rel_codes: Tensor, boxes: Sequence[Tensor]) -> Tensor:
         """The boxes (N, K, 4) to which K codes each lead from the boxes of all images."""
         starts = danlu.cat(list(boxes))
-        codes = rel_codes.reshape(len(starts), -1) if len(starts) else rel_codes
-        return self.decode_single(codes, starts).reshape(len(starts), codes.shape[1] // 4, 4)
+        count = starts.shape[0]  # Unlike len, it can stay a symbol in an export.
+        codes = rel_codes.reshape(count, -1) if count else rel_codes
+        return self.decode_single(codes, starts).reshape(count, codes.shape[1] // 4, 4)
 
     def decode_single(self, rel_codes: Tensor, boxes: Tensor) -> Tensor:
         """The same for one tensor of boxes (N, 4), as (N, 4 K)."""
         centre, size = _centres_and_sizes(boxes.to(danlu.promote_types(rel_codes.dtype, danlu.float32)))
-        codes = rel_codes.to(size.dtype).T.contiguous().reshape(rel_codes.shape[1] // 4, 4, len(boxes))
+        codes = rel_codes.to(size.dtype).T.contiguous().reshape(rel_codes.shape[1] // 4, 4, boxes.shape[0])
         shift, growth = (codes / codes.new_tensor(self.weights)[:, None]).chunk(2, 1)
         middle, half = centre + shift * size, 0.5 * size * growth.clamp(max=self.bbox_xform_clip).exp()
         return danlu.cat([middle - half, middle + half], 1).flatten(0, 1).T.contiguous()

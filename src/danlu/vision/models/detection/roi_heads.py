@@ -140,7 +140,7 @@ class RoIHeads(nn.Module):
         self, class_logits: Tensor, box_regression: Tensor, proposals: Tensors, image_shapes: Shapes
     ) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
         """Each image's boxes, scores and labels, best first. A proposal may stand once for every class."""
-        counts = [len(own) for own in proposals]
+        counts = [own.shape[0] for own in proposals]
         all_boxes = self.box_coder.decode(box_regression, proposals).split(counts)
         found: tuple[list[Tensor], list[Tensor], list[Tensor]] = [], [], []
         for moved, table, shape in zip(all_boxes, class_logits.softmax(-1).split(counts), image_shapes, strict=True):
