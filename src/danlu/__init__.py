@@ -56,6 +56,11 @@ if _TYPE_CHECKING:
     from danlu import fft as fft
     from danlu import linalg as linalg
     from danlu import special as special
+    from danlu._graph.autobatch import autobatch as autobatch
+    from danlu._graph.compiled import compile as compile
+    from danlu._graph.hybrid import hybridize as hybridize
+    from danlu._graph.memory_use import memory_stats as memory_stats
+    from danlu._graph.memory_use import reset_peak_memory_stats as reset_peak_memory_stats
     from danlu._stubs.danlu import *  # noqa: F403
     from danlu.training import evaluate as evaluate
     from danlu.training import fit as fit

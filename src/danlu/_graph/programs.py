@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections import deque
 from typing import Any
 
@@ -28,7 +29,7 @@ class Programs:
     def find(self, key: Key) -> Executable:
         executable = self._known.pop(key, None)
         if executable is None:
-            executable = Executable(program_of(key), self.budget)
+            executable = self._build(key)
             self.built += 1
             if self._before is not None and not self.latest:
                 self.reasons.append(difference(self._before, key)[0])
@@ -39,6 +40,16 @@ class Programs:
         if len(self.latest) < _MOST_PARTS:
             self.latest.append(executable)
         return executable
+
+    def _build(self, key: Key) -> Executable:
+        """The passes make many short-lived objects and no cycles. Collections among them would double their time."""
+        collecting = gc.isenabled()
+        try:
+            gc.disable()
+            return Executable(program_of(key), self.budget)
+        finally:
+            if collecting:
+                gc.enable()
 
     def _make_room(self) -> None:
         held = 0
