@@ -176,6 +176,32 @@ def test_a_transformer_is_quantized_but_for_its_tied_table():
     assert error(quantized(tokens[:2, :5])["logits"], model(tokens[:2, :5])["logits"]) < 0.04
 
 
+class Matrix(nn.Module):
+    def __init__(self, code):
+        super().__init__()
+        self.w, self.b, self.code = nn.Parameter(danlu.randn(16, 16)), nn.Parameter(danlu.randn(16)), code
+
+    def forward(self, x):
+        return self.code(self, x)
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        lambda self, x: x @ self.w.T + self.b,
+        lambda self, x: danlu.addmm(self.b, x, self.w),
+        lambda self, x: danlu.addmm(self.b, x, self.w.t()),
+        lambda self, x: F.linear(x, self.w.t()),
+        lambda self, x: x @ self.w.t() if len(x) > 1 else x @ self.w + self.w.t()[0],
+    ],
+)
+def test_a_matrix_is_quantized_whichever_way_round_it_is_used(code):
+    model, x = Matrix(code), danlu.randn(8, 16)
+    quantized = compress.quantize(model, x)
+    assert operations(quantized, x) == {"quantize": 1, "int8_product": 1}
+    assert max(error(quantized(part), model(part)) for part in (x, x[:1])) < 0.03
+
+
 def test_the_report_gives_size_speed_and_agreement():
     model = nn.Sequential(nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 4))
     x = danlu.randn(64, 256)

@@ -19,8 +19,8 @@ from danlu._core.storage import Storage
 from danlu._ops.arithmetic import Mul
 from danlu._ops.convolution import Convolution, Sliding
 from danlu._ops.norm_primitives import BatchNorm
-from danlu._ops.products import Linear, Matmul
-from danlu.compress._stages import PRODUCTS, passed_on, results_of
+from danlu._ops.products import Matmul
+from danlu.compress._stages import PRODUCTS, is_transposition, passed_on, results_of
 
 _BINS = 2048  # on each side of zero
 _KEPT_SHARES = np.geomspace(1, 1 / 16, 48)[:, None]  # of the whole range: the grids that are tried
@@ -64,7 +64,7 @@ class Histogram:
 class Use:
     """What was seen of one weight."""
 
-    primitive: type
+    outputs_last: bool  # it is (inputs, outputs)
     sliding: Sliding | None
     inputs: Histogram = field(default_factory=Histogram)
     terms: Histogram | None = None  # its results, after their norm, where they go into a sum of two branches
@@ -100,7 +100,7 @@ class Calibration:
         self._makers: WeakKeyDictionary[Storage, Storage] = WeakKeyDictionary()  # of a result, its weight
 
     def __call__(self, primitive: Any, inputs: tuple[Any, ...], params: tuple[Any, ...], into: Tensor | None) -> Any:
-        tensors = [x for x in inputs if isinstance(x, Tensor)]
+        tensors = [] if is_transposition(primitive, params) else [x for x in inputs if isinstance(x, Tensor)]
         maker = self._product(primitive, inputs, params) if primitive in PRODUCTS else None
         for x in tensors:
             if x._storage in self._weights and not (x._storage is maker and x is inputs[1]):
@@ -123,13 +123,16 @@ class Calibration:
     def _product(self, primitive: Any, inputs: tuple[Any, ...], params: tuple[Any, ...]) -> Storage | None:
         x, weight = inputs[:2]
         name, own = self._weights.get(weight._storage, ("", None))
-        if own is None or weight._spec is not own._spec or x.dtype is not weight.dtype:
+        if own is None or x.dtype is not weight.dtype or (primitive is not Convolution and own.ndim != 2):
             return None
-        use = self.uses.setdefault(weight._storage, Use(primitive, params[0] if primitive is Convolution else None))
-        if use.primitive is not primitive or (primitive in (Linear, Matmul) and weight.ndim != 2):
+        turned, sliding = weight._spec is not own._spec, params[0] if primitive is Convolution else None
+        if turned and (weight.shape, weight.stride()) != (own.shape[::-1], own.stride()[::-1]):
+            return None
+        outputs_last = turned != (primitive is Matmul)
+        if (use := self.uses.setdefault(weight._storage, Use(outputs_last, sliding))).outputs_last != outputs_last:
             return None
         describe(primitive, inputs, params)  # raises for an input that does not fit
-        use.add(x, weight, params[0] if primitive is Convolution else None, name)
+        use.add(x, weight, sliding, name)
         return weight._storage  # type: ignore[no-any-return]
 
     def _give_up(self, weight: Storage) -> None:

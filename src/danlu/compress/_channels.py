@@ -86,7 +86,7 @@ class Channels:
     def _follow(self, primitive: Any, inputs: Any, tensors: list[Tensor], params: Any, y: Tensor) -> Axis | None:
         x = tensors[0]
         if primitive in (Convolution, ConvolutionTranspose, Linear):
-            return self._product(primitive, *inputs, params.get("sliding"))
+            return self._product(primitive, inputs[0], inputs[1], inputs[2], params.get("sliding"))
         if primitive is BatchNorm:
             return self._tied(Axis(1, self._along(x, 1)), tensors[1:])
         if primitive.kind is Kind.ELEMENTWISE:

@@ -62,7 +62,7 @@ class Activation:
         raise NotImplementedError
 
     def _forget_sources(self) -> None:
-        raise NotImplementedError
+        """Let go of the activations that it was computed from."""
 
 
 class Recipe(NamedTuple):
@@ -140,6 +140,21 @@ class Joined(Activation):
         self._sources = ()
 
 
+class WeightView(Activation):
+    """An int8 matrix after transpositions, which a product reads where it lies."""
+
+    def __init__(self, placeholder: Storage, turned: bool, codes: Tensor, scale: Tensor) -> None:
+        super().__init__(has_pixels=False, rectified=False)
+        self.placeholder, self.turned, self._weight, self._scale = placeholder, turned, codes, scale
+
+    def _floats(self) -> Tensor:
+        values = self._weight * self._scale
+        return values.t().contiguous() if self.turned else values
+
+    def _codes(self, grid: Tensor, exactly: bool) -> Coded:
+        return quantized(self._floats(), grid, has_pixels=False)
+
+
 class Deferred(Storage):
     """The storage of the contiguous float tensor that a model sees in an activation's place."""
 
@@ -153,7 +168,7 @@ class Deferred(Storage):
         return self._nbytes
 
     @property
-    def memory(self) -> Any:  # type: ignore[override]
+    def memory(self) -> Any:
         """For what passes by `bind`, such as `.numpy()`."""
         values = self.activation.floats()
         publish(values)

@@ -28,8 +28,9 @@ from danlu._ops.norm_primitives import BatchNorm
 from danlu._ops.pooling import MaxPool
 from danlu._ops.pooling_windows import Sliding
 from danlu._ops.products import Matmul
-from danlu.compress._deferred import Activation, Deferred, Joined, Pooled, Product, Recipe, quantized
-from danlu.compress._stages import PRODUCTS, passed_on
+from danlu._ops.view_primitives import Permute
+from danlu.compress._deferred import Activation, Deferred, Joined, Pooled, Product, Recipe, WeightView, quantized
+from danlu.compress._stages import PRODUCTS, is_transposition, passed_on
 
 Inputs = tuple[Any, ...]
 Folded = tuple[Activation, Spec] | None
@@ -56,6 +57,12 @@ def _waiting(x: Any) -> Activation | None:
 
 def _affine(x: Any) -> Product | None:
     return own if isinstance(own := _waiting(x), Product) and own.is_affine else None
+
+
+def _source_of(weight: Tensor) -> tuple[Storage, bool]:
+    """The storage that it is a view of, and whether it is transposed."""
+    view = _waiting(weight)
+    return (view.placeholder, view.turned) if isinstance(view, WeightView) else (weight._storage, False)
 
 
 @lru_cache(maxsize=4096)
@@ -129,21 +136,29 @@ class Folding:
         return (x, None, None) if with_statistics else x  # `batch_norm` drops the statistics
 
     def _product(self, primitive: Any, inputs: Inputs, params: Inputs) -> Folded:
-        x, weight, bias = (*inputs, None)[:3]
-        if (found := self._layers.get(weight._storage)) is None:
+        x, weight, bias = inputs[0], inputs[1], None if primitive is Matmul else inputs[2]
+        placeholder, turned = _source_of(weight)
+        if (found := self._layers.get(placeholder)) is None:
             return None
         (codes, scale, shift, grid, term_grid), folds = found[0].parts(), found[1]
-        if scale.shape[-1 if primitive is Matmul else 0] != scale.numel():  # calibration saw it the other way round
-            return None
+        outputs_last = turned != (primitive is Matmul)
+        if scale.numel() != scale.shape[-outputs_last] or scale.numel() != codes.shape[-outputs_last]:
+            return None  # calibration saw it the other way round
         spec, sliding = _spec(primitive, inputs, params), params[0] if primitive is Convolution else None
         source = _waiting(x)
         coded = source.codes(grid) if source else quantized(self._ordinary(x), grid, sliding is not None)
-        codes, bias = codes.t() if primitive is Matmul else codes, self._ordinary(bias)
+        codes, bias = codes.t() if outputs_last else codes, self._ordinary(bias)
         vectors = _kept(
             folds, "layer", (scale, shift, bias), lambda: (scale.flatten(), shift if bias is None else shift + bias)
         )
         recipe = Recipe(coded.codes, codes, vectors[0], vectors[1], coded.grid, None, None, term_grid, sliding)
         return Product(recipe, folds), spec
+
+    def _turned(self, primitive: Any, inputs: Inputs, params: Inputs) -> Folded:
+        placeholder, turned = _source_of(inputs[0])
+        if (found := self._layers.get(placeholder)) is None or not is_transposition(primitive, params):
+            return None
+        return WeightView(placeholder, not turned, *found[0].parts()[:2]), _spec(primitive, inputs, params)
 
     def _norm(self, primitive: Any, inputs: Inputs, params: Inputs) -> Folded:
         (x, gain, shift, mean, variance, _), (scheme,) = inputs, params
@@ -226,6 +241,7 @@ class Folding:
 
 _FOLDS: dict[type, Callable[[Folding, Any, Inputs, Inputs], Folded]] = {
     **dict.fromkeys(PRODUCTS, Folding._product),
+    Permute: Folding._turned,
     BatchNorm: Folding._norm,
     Mul: Folding._multiplied,
     Add: Folding._added,

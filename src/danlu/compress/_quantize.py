@@ -7,7 +7,6 @@ from typing import Any
 
 from danlu import Tensor, nn
 from danlu._ops.int8_weights import rounded
-from danlu._ops.products import Matmul
 from danlu.compress._calibration import Calibration, Use
 from danlu.compress._examples import (
     REPORTED_BATCHES,
@@ -56,7 +55,7 @@ def _candidates(model: nn.Module, skip: str | Sequence[str]) -> dict[str, Tensor
 
 
 def _parts(name: str, weight: Tensor, use: Use) -> dict[str, Tensor]:
-    turned = use.primitive is Matmul
+    turned = use.outputs_last
     weight = weight.detach().t() if turned else weight.detach()
     codes, scale = rounded(weight, f"quantize: {name}", use.sliding)
     shift = use.mean_response(weight - codes * scale)  # what rounding takes from the output, on average
