@@ -9,7 +9,7 @@ CXX_FILES = $(shell find native tests benchmarks -name '*.h' -o -name '*.cpp')
 export PATH := $(BIN):$(PATH)
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
-.PHONY: build demo test lint format dist clean
+.PHONY: build demo test test-gpu lint format dist clean
 .NOTPARALLEL:
 
 build: $(BUILD)/build.ninja
@@ -22,6 +22,11 @@ demo: build
 test: build .venv/has-test
 	$(BIN)/python tools/write_coverage.py --check
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal $(TESTS)
+
+# On real hardware, in place of the simulated GPU.
+test-gpu: build .venv/has-test .venv/has-cuda
+	DANLU_TEST_GPU=1 $(BIN)/pytest tests/devices/cuda
+	$(BIN)/python benchmarks/gpu.py
 
 # With WERROR on, the build is also the check that C++ compiles without warnings.
 lint: .venv/has-lint

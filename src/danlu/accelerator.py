@@ -1,11 +1,11 @@
-"""Questions about the machine's accelerator, whatever its make. This build computes on the CPU alone."""
+"""Questions about the machine's accelerator, whatever its make. danlu knows only CUDA devices."""
 
 import importlib
 from types import ModuleType
-from typing import NoReturn
 
 import danlu
 from danlu import cuda
+from danlu._core.devices import DeviceLike
 
 __all__ = [
     "current_accelerator",
@@ -30,20 +30,24 @@ def current_accelerator(check_available: bool = False) -> danlu.device | None:
     return danlu.device("cuda") if is_available() else None
 
 
-def _absent(operation: str) -> NoReturn:
-    raise RuntimeError(f"accelerator.{operation}: there is no accelerator. Ask accelerator.is_available() first.")
+def _require(operation: str) -> None:
+    if not is_available():
+        raise RuntimeError(f"accelerator.{operation}: there is no accelerator. Ask accelerator.is_available() first.")
 
 
 def current_device_index() -> int:
-    _absent("current_device_index")
+    _require("current_device_index")
+    return cuda.current_device()
 
 
-def set_device_index(device: object, /) -> None:
-    _absent("set_device_index")
+def set_device_index(device: DeviceLike, /) -> None:
+    _require("set_device_index")
+    cuda.set_device(device)
 
 
-def synchronize(device: object = None, /) -> None:
-    _absent("synchronize")
+def synchronize(device: DeviceLike = None, /) -> None:
+    _require("synchronize")
+    cuda.synchronize(device)
 
 
 def get_device_module(device: danlu.device | str | None = None) -> ModuleType:

@@ -1,26 +1,20 @@
 """The generic checks that every record of `table/` goes through."""
 
 import itertools
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from support import layouts
 from support.compare import assert_same, flatten, is_tensor
-from support.records import build
+from support.records import build, load_table
 from support.symbols import Symbol, hint
 
 import danlu
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
-TABLE = {
-    f"{path.stem}-{op.name}{op.variant and '-' + op.variant}": op
-    for path in sorted(Path(__file__).with_name("table").glob("*.py"))
-    for op in runpy.run_path(str(path))["RECORDS"]
-}
+TABLE = load_table()
 
 
 def every(*checks, where=lambda op: True):

@@ -1,7 +1,9 @@
 """The words in which the operator table is written."""
 
 import functools
+import runpy
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -88,6 +90,15 @@ class Op:
         if callable(getattr(library.Tensor, self.name)):
             return lambda x, *args, **kwargs: getattr(x, self.name)(*args, **kwargs)
         return lambda x: getattr(x, self.name)
+
+
+def load_table():
+    """Every record of `tests/ops/table/`, by a name for its tests."""
+    return {
+        f"{path.stem}-{op.name}{op.variant and '-' + op.variant}": op
+        for path in sorted((Path(__file__).parent.parent / "ops" / "table").glob("*.py"))
+        for op in runpy.run_path(str(path))["RECORDS"]
+    }
 
 
 def build(library, sample, dtype, grad=False, place=lambda x: x):

@@ -18,7 +18,7 @@ NAMES = {
     "": "Event PyTorchFileReader ScriptFunction ScriptModule Stream SymBool SymFloat SymInt",
     "_ops": "HigherOrderOperator OpOverload OpOverloadPacket",
     "autograd.profiler": "EventList emit_nvtx",
-    "cuda": "CUDAGraph Event MemPool Stream StreamContext graph",
+    "cuda": "CUDAGraph MemPool graph",
     "jit": "RecursiveScriptModule ScriptFunction ScriptModule freeze load save trace trace_module",
     "library": "Library define impl triton_op wrap_triton",
     "nn.attention.bias": "CausalBias CausalVariant",

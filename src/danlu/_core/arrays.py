@@ -32,6 +32,13 @@ def window(x: Tensor) -> Array:
     return np.ndarray(spec.shape, spec.dtype._numpy, x._storage.memory, x._offset, spec.byte_strides)
 
 
+def highest(xp: ArrayModule, x: Array, floor: float, axis: int | None = None, keepdims: bool = False) -> Array:
+    """`x.max(initial=floor)`, which CuPy does not have."""
+    if x.size:
+        return xp.maximum(x.max(axis, keepdims=keepdims), floor)
+    return xp.full_like(x.sum(axis, keepdims=keepdims), floor)
+
+
 def share(array: Array, *, foreign: bool) -> Tensor:
     """A tensor on the memory of `array`, which is `foreign` if anyone else can still reach it."""
     obstruct("brings in data from the host")

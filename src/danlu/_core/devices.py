@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 from danlu._core.modes import local
@@ -58,7 +59,8 @@ class device:
 
     def _settle(self, g: Any, place: device) -> Any:
         """Bring a gradient that was computed here to the tensor at `place` that it belongs to."""
-        return g
+        crosses = "cuda" in (self.type, place.type) and META not in (self, place) and place._shown is place
+        return g.to(place) if crosses else g
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -80,6 +82,7 @@ class device:
 CPU = device("cpu")
 META = device("meta")
 DeviceLike = str | int | device | None
+RESOLVERS: dict[str, Callable[[device], device]] = {}  # by type; each checks that a device exists, and adds its index
 
 
 def get_default_device() -> device:
@@ -95,8 +98,8 @@ def set_default_device(device: DeviceLike) -> None:
 
 def as_device(value: DeviceLike) -> device:
     """Read a `device=` argument."""
-    if value is None:
-        return get_default_device()
+    if value is None and (value := get_default_device()) is CPU:
+        return CPU
     place = value if type(value) is device else device(value)
     if place._shown is not place:
         return place
@@ -104,7 +107,9 @@ def as_device(value: DeviceLike) -> device:
         return CPU
     if place.type == "meta":
         return META
-    raise RuntimeError(f"the device '{place}' is not available: danlu runs on 'cpu' (and 'meta', for shapes alone).")
+    if place.type in RESOLVERS:
+        return RESOLVERS[place.type](place)
+    raise RuntimeError(f"the device '{place}' is not available: danlu has 'cpu', 'cuda' and 'meta'.")
 
 
 class _Named:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from danlu._core import arrays, dtypes
-from danlu._core.devices import CPU, DeviceLike, as_device
+from danlu._core.devices import CPU, META, DeviceLike, as_device, device
 from danlu._core.tensor import Tensor
 from danlu._core.watching import obstruct
 from danlu._native import sampling
@@ -36,8 +36,9 @@ class Generator:
     _pending: Callable[[], None] | None = None  # runs the recording whose draws come before any other use
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
-        if as_device(device) is not CPU:
-            raise RuntimeError(f"Generator: numbers are drawn on 'cpu', not on '{device}'.")
+        if (place := as_device(device)) is META:
+            raise RuntimeError(f"Generator: numbers are drawn on 'cpu' or 'cuda', not on '{device}'.")
+        self.device = place
         self.manual_seed(_FIRST_SEED)
 
     def manual_seed(self, seed: int) -> Generator:
@@ -97,7 +98,7 @@ class Generator:
 
     def clone_state(self) -> Generator:
         """A second generator that gives the same numbers from here on."""
-        return Generator().set_state(self.get_state())
+        return Generator(self.device).set_state(self.get_state())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Generator, (self.device,), (self._seed, None, self.get_state())
@@ -119,3 +120,35 @@ class Generator:
 
 Generator.__module__ = "danlu"
 default_generator = Generator()
+
+
+class _GpuGenerators(dict[device, Generator]):
+    """The default generator of each GPU that has drawn, so that its draws leave the CPU's stream alone."""
+
+    seed = _FIRST_SEED  # for those that are still to come
+
+    def __missing__(self, place: device) -> Generator:
+        return self.setdefault(place, Generator(place).manual_seed(self.seed))
+
+    def seed_all(self, seed: int) -> None:
+        self.seed = seed
+        for generator in self.values():
+            generator.manual_seed(seed)
+
+    def snapshot(self) -> dict[device, Tensor]:
+        return {place: generator.get_state() for place, generator in self.items()}
+
+    def restore(self, states: dict[device, Tensor]) -> None:
+        """Go back to a snapshot. A generator that is younger than that starts afresh."""
+        for place in self.keys() - states.keys():
+            self[place].manual_seed(self.seed)
+        for place, state in states.items():
+            self[place].set_state(state)
+
+
+gpu_generators = _GpuGenerators()
+
+
+def generator_of(place: device) -> Generator:
+    """The default generator for tensors at `place`."""
+    return gpu_generators[place._shown] if place.type == "cuda" else default_generator

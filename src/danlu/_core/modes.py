@@ -37,6 +37,7 @@ class Mode:
         "grad",
         "inference",
         "interceptors",
+        "non_blocking",
         "observers",
         "overrides",
         "packers",
@@ -53,6 +54,7 @@ class Mode:
         self.observers: tuple[Callable[[Node], None], ...] = ()  # see every new graph node
         self.packers: tuple[Packer, ...] = ()  # the last one stores what nodes save
         self.devices: tuple[device, ...] = ()  # the last one is the factories' default
+        self.non_blocking = False  # a copy between a GPU and pinned memory need not have ended when it returns
         self.overrides = True  # whether the `__torch_function__` of subclasses is honoured
         self.function_modes: tuple[Any, ...] = ()
         self.recorder: Recorder | None = None

@@ -145,7 +145,10 @@ def make_plan(primitive: type[Primitive], inputs: Inputs, params: Params, into: 
     if isinstance(call.primitive, View):
         return Plan(call, _view_runner(call, call.primitive, again))
     issued = call if into is None else replace(call, outputs=(into,), into=True)
-    run = BACKENDS[(place if into is None else into.device)._backend].plan(issued)
+    place = place if into is None else into.device
+    if place is CPU:  # a GPU also makes the copies that leave it
+        place = next((spec.device for spec in call.inputs if spec and spec.device._backend == "cuda"), CPU)
+    run = BACKENDS[place._backend].plan(issued)
     if written := call.written:
         run = _counting_writes(run, written)
     if any(spec is not None and spec.reported is not None for spec in (*call.inputs, into)):

@@ -30,6 +30,7 @@ class Storage(Clock):
     # Rare, so these live on the class until a storage needs its own.
     device: device = CPU
     foreign = False  # the memory is another library's, a mapped file, or shared between processes
+    pinned = False  # a GPU can copy to and from it while the program goes on
     exports = 0  # arrays that are out and can write it
 
     def __init__(self, memory: Any) -> None:

@@ -116,7 +116,7 @@ def _clashes(x: Tensor, target: Tensor, in_step: bool, refuse: bool) -> bool:
     if same and start == written:
         return not in_step
     dense = all(spec.is_dense for spec in (a, b, a.public, b.public))  # in a private layout, channels interleave
-    if refuse and dense and a.device is CPU and x._storage is target._storage:
+    if refuse and dense and a.device._backend in ("cpu", "cuda") and x._storage is target._storage:
         raise RuntimeError("the input and the written tensor overlap in memory. Pass a clone() of the input.")
     return True
 

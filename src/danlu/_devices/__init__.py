@@ -1,3 +1,3 @@
 """The back ends. Each registers itself with `_core` for one device type."""
 
-from danlu._devices import cpu, meta  # noqa: F401
+from danlu._devices import cpu, cuda, meta  # noqa: F401

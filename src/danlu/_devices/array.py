@@ -46,22 +46,22 @@ def _reader(spec: Spec | None, wanted: dtype | None) -> Callable[[Any], Any]:
         return lambda value: value
     kind = dtypes.widened(wanted or spec.dtype)._numpy
     if spec.is_number:
-        return lambda value: _converted(_number(value), kind)
-    return window if kind == spec.dtype._numpy else lambda x: _converted(window(x), kind)
+        return lambda value: converted(number(value), kind)
+    return window if kind == spec.dtype._numpy else lambda x: converted(window(x), kind)
 
 
-def _number(value: Any) -> Array:
+def number(value: Any) -> Array:
     array = np.asarray(value)
     if array.dtype == object:
         raise OverflowError(f"the integer {value} does not fit in 64 bits.")
     return array
 
 
-def _converted(array: Array, kind: np.dtype[Any]) -> Array:
-    return _castable(array, kind).astype(kind)
+def converted(array: Array, kind: np.dtype[Any]) -> Array:
+    return castable(array, kind).astype(kind)
 
 
-def _castable(array: Array, kind: np.dtype[Any]) -> Array:
+def castable(array: Array, kind: np.dtype[Any]) -> Array:
     """`array` in a form that NumPy casts to `kind` silently, and as PyTorch does."""
     if array.dtype.kind == "c" and kind.kind not in "cb":
         array = array.real
@@ -72,7 +72,7 @@ def _castable(array: Array, kind: np.dtype[Any]) -> Array:
 
 def _store(target: Tensor, values: Any) -> None:
     memory = window(target)
-    np.copyto(memory, _castable(np.asarray(values), memory.dtype), casting="unsafe")
+    np.copyto(memory, castable(np.asarray(values), memory.dtype), casting="unsafe")
 
 
 def _deliver(values: Any, spec: Spec | Unknown) -> Tensor:

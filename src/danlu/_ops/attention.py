@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from danlu._core import dtypes, geometry
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind, bind_several
-from danlu._core.generator import default_generator
+from danlu._core.generator import generator_of
 from danlu._core.geometry import Shape
 from danlu._core.modes import local
 from danlu._core.primitive import FLOATS, Call, Primitive, require
@@ -214,7 +214,7 @@ class DroppingAttentionGradient(AttentionGradient):
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: Options) -> Tensor:
     key = counter = 0
     if options.dropout and not q.is_meta:
-        key, counter = map(as_signed, default_generator.reserve(math.prod(_drawn_shape(q, k)) // 4))
+        key, counter = map(as_signed, generator_of(q._spec.device).reserve(math.prod(_drawn_shape(q, k)) // 4))
     y: Tensor = bind_several(
         DroppingAttention if options.dropout else Attention, (q, k, v, mask, key, counter), (options,)
     )[0]

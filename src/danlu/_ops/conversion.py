@@ -11,7 +11,8 @@ from danlu._core import arrays, devices, dtypes
 from danlu._core.devices import CPU, DeviceLike, as_device, preserve_format
 from danlu._core.dispatch import bind
 from danlu._core.dtypes import as_dtype
-from danlu._core.modes import local
+from danlu._core.modes import local, switched
+from danlu._core.primitive import BACKENDS
 from danlu._core.primitives import Cast, Copy
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor
@@ -40,6 +41,9 @@ def copy_(
     """Overwrites the elements with those of `src`, broadcast and cast. `other` is a second name for `src`."""
     if (src is None) == (other is None):
         raise TypeError("expected one tensor to copy from.")
+    if non_blocking and "cuda" in BACKENDS:
+        with switched(non_blocking=True):
+            return assign(input, other if src is None else src)
     return assign(input, other if src is None else src)
 
 
@@ -75,6 +79,9 @@ def to(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     spec = input._spec
     if len(args) == 1 and not kwargs and (args[0] is spec.device or args[0] is spec.dtype):
         return input
+    if "cuda" in BACKENDS and kwargs.get("non_blocking", next((flag for flag in args if type(flag) is bool), False)):
+        with switched(non_blocking=True):
+            return converted(input, *parse_to(*args, **kwargs))
     return converted(input, *parse_to(*args, **kwargs))
 
 
@@ -140,18 +147,40 @@ def cuda(
     memory_format: devices.memory_format = preserve_format,
 ) -> Tensor:
     """The tensor on a CUDA device."""
-    return converted(input, as_device("cuda" if device is None else device), None, False, memory_format)
+    place = as_device((input.device if input.is_cuda else "cuda") if device is None else device)
+    if place.type != "cuda":
+        raise RuntimeError(f"expected a CUDA device, but got '{place}'. Use .to(device).")
+    with switched(non_blocking=non_blocking):
+        return converted(input, place, None, False, memory_format)
 
 
 @method
 def pin_memory(self: Tensor) -> Tensor:
-    """A hint for copies to an accelerator; returns the tensor itself."""
-    return self
+    """A copy in memory from which a GPU can copy while the program goes on. Without a GPU, the tensor itself."""
+    if self.is_cuda:
+        raise RuntimeError(f"only a tensor on the CPU can be pinned, but this is on '{self.device}'.")
+    if self._spec.device is not CPU or self.is_sparse or self._storage.pinned:
+        return self
+    try:
+        as_device("cuda")
+    except RuntimeError:
+        return self
+    return assign(BACKENDS["cuda"].empty_pinned(self._spec.formatted(preserve_format)), self)  # type: ignore[attr-defined]
 
 
 @method
 def is_pinned(self: Tensor) -> bool:
-    return False
+    return self._storage.pinned
+
+
+@method
+def record_stream(self: Tensor, stream: Any) -> None:
+    """Keep the memory from being used again, once it is freed, until `stream` has done the work that it has then."""
+    if not self.is_cuda or self.is_sparse:
+        raise NotImplementedError(f"only a dense tensor on 'cuda' has streams, but this is on '{self.device}'.")
+    memory = self._storage.memory
+    if stream not in memory.streams:
+        memory.streams += (stream,)
 
 
 @operator()
@@ -177,8 +206,15 @@ def tolist(self: Tensor) -> Any:
     return _readable(self).tolist()
 
 
+def host_window(x: Tensor) -> arrays.Array:
+    """The values of `x` for reading within one call; those on a GPU are fetched."""
+    if x._spec.device._backend == "cuda":
+        x = BACKENDS["cuda"].copy(x, x._spec.formatted(devices.contiguous_format, None, CPU))
+    return arrays.window(x)
+
+
 def _readable(x: Tensor) -> arrays.Array:
-    array = arrays.window(x)
+    array = arrays.window(x) if x._spec.device is CPU else host_window(x)
     return array.astype(np.float32) if x._spec.dtype._narrow else array
 
 
@@ -252,7 +288,10 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
     if not force and local.mode.grad and self._history() is not None:
         raise RuntimeError("Can't call numpy() on a tensor that requires grad. Use tensor.detach().numpy().")
     if self._spec.device is not CPU:
-        raise TypeError(f"a tensor on '{self.device}' cannot become a NumPy array.")
+        if force and self._spec.device._backend == "cuda":
+            return self.detach().cpu().numpy()
+        advice = " Use .cpu() to copy it to the host first." if self.is_cuda else ""
+        raise TypeError(f"a tensor on '{self.device}' cannot become a NumPy array.{advice}")
     return exported(self)  # type: ignore[no-any-return]
 
 
@@ -270,7 +309,7 @@ def __array_wrap__(self: Tensor, array: Any, context: Any = None, return_scalar:
 @method
 def data_ptr(self: Tensor) -> int:
     """The address of the first element. Whoever has it may write, so this counts as a write for the caches."""
-    if self._spec.device is not CPU or not self._spec.numel:
+    if self._spec.device._backend not in ("cpu", "cuda") or not self._spec.numel:
         return 0
     obstruct("asks for a tensor's address")
     expose(self)

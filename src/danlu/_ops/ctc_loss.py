@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from danlu._core import dtypes
-from danlu._core.arrays import Array, ArrayModule
+from danlu._core.arrays import Array, ArrayModule, highest
 from danlu._core.dispatch import bind, bind_several
 from danlu._core.primitive import FLOATS, Primitive, require
 from danlu._core.spec import Spec
@@ -42,7 +42,7 @@ def _arrivals(xp: ArrayModule, emitted: Array, states: Array) -> Array:
     for time, emission in enumerate(emitted):
         ways[0] = alpha = arrivals[time] + emission
         ways[1, :, 1:], ways[2, :, 2:] = alpha[:, :-1], alpha[:, :-2] + skip
-        peak = ways.max(0, initial=xp.finfo(ways.dtype).min)
+        peak = highest(xp, ways, xp.finfo(ways.dtype).min, 0)
         arrivals[time + 1] = xp.log(xp.exp(ways - peak).sum(0)) + peak
     return arrivals
 
@@ -141,6 +141,8 @@ def ctc_loss(
     x = log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1)
     frames = _lengths(input_lengths, "input_lengths", x.shape[1], x.shape[0])
     counts = _lengths(target_lengths, "target_lengths", x.shape[1], targets.size(-1))
+    if x.is_cuda:  # these three may stay on the CPU
+        targets, frames, counts = (part.to(x.device) for part in (targets, frames, counts))
     losses = bind_several(CtcLoss, (x, _labels(targets, counts), frames, counts), (blank,))[0]
     if zero_infinity:
         losses = where(losses.isposinf(), 0, losses)

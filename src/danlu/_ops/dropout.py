@@ -8,7 +8,7 @@ from typing import Any
 from danlu._core import devices
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
-from danlu._core.generator import default_generator
+from danlu._core.generator import generator_of
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
@@ -66,7 +66,7 @@ def _masked(input: Tensor, p: float, scale: float, by_channel: bool) -> Tensor:
         if input.ndim < 2:
             raise RuntimeError(f"dropping channels needs (batch, channels, ...), but the shape is {input._spec.shape}.")
         return input * _masked(input.new_ones((*input.shape[:2], *[1] * (input.ndim - 2))), p, scale, False)
-    key, counter = default_generator.reserve(0 if input.is_meta else _counters_for(input._spec.numel))
+    key, counter = generator_of(input._spec.device).reserve(0 if input.is_meta else _counters_for(input._spec.numel))
     params = (min(round(p * 2**32), 2**32 - 1), scale)
     return bind(Dropout, (require_inexact(input), as_signed(key), as_signed(counter)), params)
 

@@ -13,6 +13,7 @@ from danlu._core.arrays import Array
 from danlu._core.devices import CPU, DeviceLike, as_device
 from danlu._core.dispatch import empty
 from danlu._core.dtypes import Category, as_dtype
+from danlu._core.modes import local
 from danlu._core.primitive import BACKENDS
 from danlu._core.spec import Spec, contiguous
 from danlu._core.tensor import Tensor
@@ -110,6 +111,8 @@ def tensor(
     """A new tensor with a copy of `data`: a number, nested sequences, an array or a tensor."""
     if isinstance(data, Tensor):
         return finished(data.detach().to(device, dtype, copy=True), requires_grad)
+    if (device is not None or local.mode.devices) and (place := as_device(device)).type == "cuda":
+        return finished(tensor(data, dtype=dtype, device=CPU).to(place), requires_grad)
     if type(data) is list and (dtype or dtypes.get_default_dtype()) is dtypes.float32 and {*map(type, data)} == {float}:
         # The commonest list skips NumPy's cast, which takes long to be told not to warn of overflow.
         result = _for_host_data(contiguous((len(data),), dtypes.float32, as_device(device)))

@@ -14,6 +14,7 @@ from danlu._core.sparse import SparseStorage, sparse_tensor
 from danlu._core.spec import Spec, contiguous
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor, wrap
+from danlu._ops.conversion import host_window
 from danlu._ops.memory import bytes_of, check_inside
 from danlu._ops.registry import method
 
@@ -42,14 +43,14 @@ def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
 
 def _reduce_storage(self: Storage, protocol: Any) -> tuple[Any, ...]:
     whole = bytes_of(self)
-    return _restore_storage, (whole.numel(), whole.device, arrays.window(whole) if whole.device is CPU else None)
+    return _restore_storage, (whole.numel(), whole.device, None if whole.is_meta else host_window(whole))
 
 
 def _restore_storage(nbytes: int, place: device, contents: Any) -> Storage:
-    whole = dispatch.empty(contiguous((nbytes,), dtypes.uint8, place))
+    whole = dispatch.empty(contiguous((nbytes,), dtypes.uint8, place if contents is None else CPU))
     if contents is not None:
         np.copyto(arrays.window(whole), contents)
-    return whole._storage
+    return whole.to(place)._storage
 
 
 def _restore_tensor(cls: type[Tensor], storage: Storage, window: tuple[Any, ...], requires_grad: bool) -> Tensor:

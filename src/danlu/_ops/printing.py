@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from danlu._core import arrays, dtypes
+from danlu._core import dtypes
 from danlu._core.arrays import Array
 from danlu._core.devices import get_default_device
 from danlu._core.tensor import Tensor
+from danlu._ops.conversion import host_window
 from danlu._ops.registry import DANLU, method, operator
 
 
@@ -112,7 +113,7 @@ def contents(x: Tensor, indent: int) -> str:
         return "..."
     if not x.numel():
         return "[]"
-    layout = _Layout(arrays.window(x))
+    layout = _Layout(host_window(x))
     return layout.block(layout.values.tolist(), 0, indent)
 
 
@@ -145,7 +146,7 @@ def _entries(x: Tensor, indent: int) -> str:
 def __repr__(self: Tensor) -> str:
     name = type(self).__name__
     prefix = "tensor(" if name in ("Tensor", "Parameter") else f"{name}("
-    notes = [] if self.device is get_default_device() else [f"device='{self.device}'"]
+    notes = [] if self.device is get_default_device() and not self.is_cuda else [f"device='{self.device}'"]
     default = dtypes.get_default_dtype()
     implied = [default]
     hidden = _has_no_values(self)

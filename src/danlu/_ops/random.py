@@ -14,7 +14,7 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.devices import DeviceLike
 from danlu._core.dispatch import bind
 from danlu._core.dtypes import Category
-from danlu._core.generator import Generator, default_generator
+from danlu._core.generator import Generator, default_generator, generator_of, gpu_generators
 from danlu._core.geometry import as_size
 from danlu._core.primitive import FLOATS, INEXACT, REALS, Primitive, require
 from danlu._core.spec import Spec
@@ -60,7 +60,7 @@ def draw(
     primitive: type[Draw] = Draw,
 ) -> Tensor:
     if generator is None:
-        generator = default_generator
+        generator = generator_of(like.device)
     elif not isinstance(generator, Generator):
         raise TypeError(
             f"generator must be a danlu.Generator, not a {type(generator).__module__}.{type(generator).__name__}."
@@ -83,14 +83,16 @@ def _demand(holds: bool, rule: str, found: object) -> None:
 
 @operator(DANLU)
 def manual_seed(seed: int) -> Generator:
-    """Restart the default generator from `seed`, and return it."""
-    return default_generator.manual_seed(int(seed))
+    """Restart the default generators of all devices from `seed`, and return the CPU's."""
+    gpu_generators.seed_all(default_generator.manual_seed(int(seed)).initial_seed())
+    return default_generator
 
 
 @operator(DANLU)
 def seed() -> int:
-    """Restart the default generator from an unpredictable seed, and return that."""
-    return default_generator.seed()
+    """Restart the default generators from an unpredictable seed, and return that."""
+    gpu_generators.seed_all(default_generator.seed())
+    return default_generator.initial_seed()
 
 
 @operator(DANLU)

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from danlu._core import dtypes
-from danlu._core.arrays import Array, ArrayModule
+from danlu._core.arrays import Array, ArrayModule, highest
 from danlu._core.dispatch import bind
 from danlu._core.geometry import Shape
 from danlu._core.primitive import FLOATS, Primitive, require
@@ -49,7 +49,7 @@ def _sampled(xp: ArrayModule, low: Array, high: Array, bins: int, size: int, bin
         low, high = low - 0.5, high - 0.5
     step = (high - low if binning.cut is Cut.CENTRED else xp.maximum(high - low, 1)) / bins
     count = xp.full_like(step, binning.samples) if binning.samples else xp.ceil(step)
-    start, most = low + xp.arange(bins, dtype=low.dtype)[:, None] * step, int(count.max(initial=0))
+    start, most = low + xp.arange(bins, dtype=low.dtype)[:, None] * step, int(highest(xp, count, 0))
     numbers = xp.arange(most if binning.samples else min(most, 2 * size + 32), dtype=low.dtype)
     if not binning.samples:  # Of a bin that is far larger than the map, skip what lies outside.
         numbers = numbers + xp.where(count > 1, xp.floor((-8 - start) * count / step).clip(0), 0)
@@ -66,11 +66,11 @@ def _covered(xp: ArrayModule, low: Array, high: Array, bins: int, size: int, bin
     step = xp.maximum(end - start + (binning.cut is Cut.INCLUSIVE), 1) / bins
     edges, limit = xp.arange(bins + 1, dtype=low.dtype)[:, None] * step, size - (binning.cut is Cut.EXCLUSIVE_SHORT)
     first, last = (start + xp.floor(edges[:, :-1])).clip(0, limit), (start + xp.ceil(edges[:, 1:])).clip(0, limit)
-    places = first + xp.arange(int((last - first).max(initial=0)), dtype=low.dtype)
+    places = first + xp.arange(int(highest(xp, last - first, 0)), dtype=low.dtype)
     return places, (places < last) / xp.maximum(last - first, 1)
 
 
-def _images(xp: ArrayModule, boxes: Array, count: int) -> Array:
+def images_of(xp: ArrayModule, boxes: Array, count: int) -> Array:
     for box in xp.flatnonzero(~xp.isfinite(boxes).all(1))[:1]:
         raise RuntimeError(f"box {box} holds NaN or an infinity.")
     for box in xp.flatnonzero((boxes[:, 0] < 0) | (boxes[:, 0] >= count))[:1]:
@@ -82,7 +82,7 @@ def _images(xp: ArrayModule, boxes: Array, count: int) -> Array:
 
 def _taps(xp: ArrayModule, boxes: Array, shape: Shape, binning: Binning) -> Iterator[tuple[tuple[Array, ...], Array]]:
     """One pixel of every bin at a time, row by row: its index in the maps, and its weight, which is 0 for none."""
-    images, cut = _images(xp, boxes, shape[0]), _sampled if binning.cut in (Cut.SAMPLED, Cut.CENTRED) else _covered
+    images, cut = images_of(xp, boxes, shape[0]), _sampled if binning.cut in (Cut.SAMPLED, Cut.CENTRED) else _covered
     corners = (boxes[:, 1:, None, None] * boxes.dtype.type(binning.scale)).clip(-_FAR, _FAR)
     (ys, down), (xs, across) = (
         cut(xp, corners[:, 1 - axis], corners[:, 3 - axis], binning.size[axis], shape[2 + axis], binning)
@@ -183,7 +183,7 @@ class RegionScatter(RegionPrimitive):
 
     def compute(self, xp: ArrayModule, dy: Array, boxes: Array, places: Array, *, shape: Shape) -> Array:
         dx = xp.zeros((*shape[:2], shape[2] * shape[3]), dy.dtype)
-        index = _images(xp, boxes, shape[0]), xp.arange(shape[1]).reshape(-1, 1, 1), places
+        index = images_of(xp, boxes, shape[0]), xp.arange(shape[1]).reshape(-1, 1, 1), places
         xp.add.at(dx, index, xp.where(places < 0, 0, dy))
         return dx.reshape(shape)
 

@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from danlu._core import dtypes
-from danlu._core.arrays import Array, ArrayModule
+from danlu._core.arrays import Array, ArrayModule, highest
 from danlu._core.dispatch import bind
 from danlu._core.geometry import wrap_dim
 from danlu._core.primitive import FLOATS, Kind, Primitive, require
@@ -32,7 +32,7 @@ class Softmax(_Along):
     """y = e^(x - max x) / Σ e^(x - max x), along `dim`."""
 
     def compute(self, xp: ArrayModule, x: Array, *, dim: int) -> Array:
-        e = xp.exp(x - x.max(dim, keepdims=True, initial=-xp.inf))
+        e = xp.exp(x - highest(xp, x, -xp.inf, dim, keepdims=True))
         return e / _sum(xp, e, dim)
 
     def gradient_x(self, g: Tensor, y: Tensor, dim: int) -> Any:
@@ -56,7 +56,7 @@ class LogSoftmax(_Along):
     """y = x - max x - ln Σ e^(x - max x), along `dim`."""
 
     def compute(self, xp: ArrayModule, x: Array, *, dim: int) -> Array:
-        shifted = x - x.max(dim, keepdims=True, initial=-xp.inf)
+        shifted = x - highest(xp, x, -xp.inf, dim, keepdims=True)
         return shifted - xp.log(_sum(xp, xp.exp(shifted), dim))
 
     def gradient_x(self, g: Tensor, y: Tensor, dim: int) -> Any:

@@ -120,6 +120,9 @@ class UntypedStorage:
     def cpu(self) -> Any:
         return self._on(bytes_of(self._storage).cpu()._storage)
 
+    def cuda(self, device: DeviceLike = None, non_blocking: bool = False) -> Any:
+        return self._on(bytes_of(self._storage).cuda(device, non_blocking)._storage)
+
     def resize_(self, size: int) -> UntypedStorage:
         """Grow to `size` elements. Shrinking would leave tensors pointing past the end, so it raises."""
         if size < self.size():

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
-from danlu._core.primitive import FLOATS, Primitive, require
+from danlu._core.primitive import BACKENDS, FLOATS, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 
@@ -252,5 +252,9 @@ def update(
             if len(own) != count:
                 raise ValueError(f"{primitive.name}: there are {count} parameters, but a list of {len(own)} tensors.")
             tensors += own
-    if count:
+    if "cuda" in BACKENDS and len(places := {p.device: None for p in tensors[:count]}) > 1:
+        for place in places:
+            part = [x for position, x in enumerate(tensors) if tensors[position % count].device is place]
+            bind(primitive, (*inputs, *part), (len(part) * count // len(tensors), *map(bool, options)))
+    elif count:
         bind(primitive, (*inputs, *tensors), (count, *map(bool, options)))

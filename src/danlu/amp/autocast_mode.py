@@ -16,6 +16,7 @@ from danlu._core.primitives import cast
 from danlu._core.tensor import Tensor
 from danlu._core.watching import surroundings
 from danlu._core.writes import bind_into
+from danlu._devices.cuda.driver import survey
 from danlu._ops.precision import Precision, without_autocast
 from danlu.amp import _kept_casts
 from danlu.amp._policy import NARROWED
@@ -36,6 +37,7 @@ class _State(threading.local):
         self.settings = {
             name: _Setting(False, dtypes.bfloat16 if name == "cpu" else dtypes.float16) for name in _DEVICES
         }
+        self.narrow: dict[str, dtypes.dtype] = {}  # for each device type on which autocast is on
         self.caching = True
         self.outer: list[tuple[_Setting, bool]] = []  # what the open contexts will restore
         # Casts of parameters, by id: (the parameter, what the cast depends on, the cast)
@@ -43,15 +45,21 @@ class _State(threading.local):
 
 
 _state = _State()
-surroundings.append(lambda: _state.settings["cpu"])
+surroundings.append(lambda: (_state.settings["cpu"], _state.settings["cuda"]))
 
 
 def _is_eligible(x: Any) -> bool:
-    return isinstance(x, Tensor) and x.is_cpu and x.dtype.is_floating_point and x.dtype is not dtypes.float64
+    return (
+        isinstance(x, Tensor)
+        and x.device.type in _state.narrow
+        and x.dtype.is_floating_point
+        and x.dtype is not dtypes.float64
+    )
 
 
-def _cast(x: Any, dtype: dtypes.dtype) -> Any:
-    if not _is_eligible(x) or x._spec.dtype is dtype:
+def _cast(x: Any, dtype: dtypes.dtype | None) -> Any:
+    """`x` in `dtype`, or with None in the 16-bit type of its device, if autocast applies to it."""
+    if not _is_eligible(x) or x._spec.dtype is (dtype := dtype or _state.narrow[x.device.type]):
         return x
     if local.mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
         return cast(x, dtype)
@@ -73,15 +81,14 @@ class _Casting:
         if into is not None:
             return bind_into(into, primitive, inputs, params)
         if primitive in NARROWED:
-            dtype = _state.settings["cpu"].dtype
-            inputs = tuple([_cast(x, dtype) for x in inputs])
+            inputs = tuple([_cast(x, None) for x in inputs])
         return bind(primitive, inputs, params)
 
     def whole_call(self, precision: Precision, function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
         with switched(interceptors=without_autocast()):
             if precision is Precision.GIVEN:
                 return function(*args, **kwargs)
-            dtype = _state.settings["cpu"].dtype if precision is Precision.NARROW else dtypes.float32
+            dtype = None if precision is Precision.NARROW else dtypes.float32
             if precision is Precision.WIDEST:
                 found = {x.dtype for x in (*args, *kwargs.values()) if _is_eligible(x)}
                 dtype = found.pop() if len(found) == 1 else dtype
@@ -99,9 +106,14 @@ def _setting(device_type: str) -> _Setting:
 
 def _apply(device_type: str, setting: _Setting) -> None:
     _state.settings[device_type] = setting
+    _state.narrow = {name: own.dtype for name, own in _state.settings.items() if own.enabled}
     mode = local.mode
     others = without_autocast()
-    mode.interceptors = (_intercept, *others) if _state.settings["cpu"].enabled else others
+    mode.interceptors = (_intercept, *others) if _state.narrow else others
+
+
+def has_device(device_type: str) -> bool:
+    return device_type == "cpu" or (device_type == "cuda" and survey().count > 0)
 
 
 class autocast:
@@ -116,11 +128,10 @@ class autocast:
     ) -> None:
         self.device, self.fast_dtype = device_type, dtype or _setting(device_type).dtype
         _setting(device_type)
-        usable = device_type == "cpu" and self.fast_dtype in (dtypes.bfloat16, dtypes.float16)
+        present = enabled and has_device(device_type)
+        usable = present and self.fast_dtype in (dtypes.bfloat16, dtypes.float16)
         if enabled and not usable:
-            reason = (
-                f"{self.fast_dtype} is no 16-bit float" if device_type == "cpu" else f"there is no {device_type} device"
-            )
+            reason = f"{self.fast_dtype} is no 16-bit float" if present else f"there is no {device_type} device"
             warnings.warn(f"autocast stays off: {reason}.", stacklevel=2)
         self._enabled, self._cache_enabled = enabled and usable, cache_enabled
 
@@ -208,8 +219,10 @@ def custom_fwd(
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
         casts = cast_inputs is not None and is_autocast_enabled(device_type)
         ctx._autocast = autocast(device_type, enabled=False) if casts else current(device_type)
+        if casts:
+            args, kwargs = converted(args), converted(kwargs)
         with ctx._autocast:
-            return fwd(ctx, *converted(args), **converted(kwargs)) if casts else fwd(ctx, *args, **kwargs)
+            return fwd(ctx, *args, **kwargs)
 
     return forward
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import danlu
 from danlu._core.tensor import Tensor
+from danlu.amp.autocast_mode import has_device
 
 __all__ = ["GradScaler"]
 
@@ -24,13 +25,13 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        if enabled and device != "cpu":
+        self._enabled = enabled and has_device(danlu.device(device).type)
+        if enabled and not self._enabled:
             warnings.warn(f"GradScaler stays off: there is no {device} device.", stacklevel=2)
         if growth_factor <= 1 or backoff_factor >= 1:
             raise ValueError(
                 f"expected growth_factor > 1 > backoff_factor, but got {growth_factor} and {backoff_factor}."
             )
-        self._enabled = enabled and device == "cpu"
         self._scale, self._growth_tracker = float(init_scale), 0
         self._growth_factor, self._backoff_factor, self._growth_interval = (
             growth_factor,
@@ -45,7 +46,7 @@ class GradScaler:
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
-            return outputs * danlu.tensor(self._scale, dtype=danlu.float32)
+            return outputs * danlu.tensor(self._scale, dtype=danlu.float32, device="cpu")
         return (
             type(outputs)(map(self.scale, outputs)) if isinstance(outputs, (list, tuple)) else map(self.scale, outputs)
         )
@@ -61,7 +62,8 @@ class GradScaler:
             raise ValueError("unscale_: float16 gradients cannot be unscaled. Keep the parameters in float32.")
         with danlu.no_grad():
             values = [(g._values() if g.is_sparse else g).mul_(1 / self._scale) for g in grads]
-            self._finite[id(optimizer)] = all(part.isfinite().all() for part in values)
+            checks = [part.isfinite().all() for part in values]  # a GPU gets all the work before it is waited for
+            self._finite[id(optimizer)] = all(checks)
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
         """Unscale if need be, and step the optimizer unless a gradient is infinite or NaN."""

@@ -10,7 +10,7 @@ from typing import Any
 import danlu
 from danlu._core.sparse import entries_of
 from danlu._core.tensor import Tensor
-from danlu.distributed import _transfers
+from danlu.distributed import _nccl, _transfers
 from danlu.distributed._groups import ProcessGroup, checked_timeout, member, resolved
 from danlu.distributed._objects import objects_of
 from danlu.distributed._operands import Operands, contents, dense, spread, sum_over
@@ -83,6 +83,9 @@ def broadcast(
     if (group := resolved(group)) is None:
         return None
     root, operands = member(group, "src", src, group_src), Operands("broadcast")
+    if _nccl.serves(group, dense("broadcast", tensor)):
+        label = f"broadcast from rank {group._ranks[root]} of {contents(tensor)}"
+        return _nccl.broadcast(group, label, tensor, root, async_op)
     if not async_op:
         spread(group, [dense("broadcast", tensor)], root, "broadcast")
         return None
@@ -100,6 +103,8 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None,
         tensor.detach().copy_(sparse_sum(group, tensor, "all_reduce"))
         return barrier(group, async_op=True) if async_op else None
     _check_op("all_reduce", op, tensor)
+    if _nccl.serves(group, tensor, op=op):
+        return _nccl.all_reduce(group, f"all_reduce ({op.name}) of {contents(tensor)}", tensor, op, async_op)
     if not async_op:
         sum_over(group, tensor, "all_reduce", op)
         return None
@@ -155,6 +160,8 @@ def all_gather_into_tensor(
     if (group := resolved(group)) is None:
         return None
     _check_size("all_gather_into_tensor", output_tensor, input_tensor, group.size())
+    if _nccl.serves(group, output_tensor, input_tensor):
+        return _nccl.all_gather(group, f"all_gather of {contents(input_tensor)}", output_tensor, input_tensor, async_op)
     operands, lengths = Operands("all_gather"), [input_tensor.nbytes] * group.size()
     steps = _transfers.all_gather(group._comm, [operands.write(output_tensor)], operands.read(input_tensor), lengths)
     return operands.collective(group, f"of {contents(input_tensor)}", steps, async_op)
@@ -225,6 +232,9 @@ def reduce_scatter_tensor(
         return None
     _check_op("reduce_scatter_tensor", op, output)
     _check_size("reduce_scatter_tensor", input, output, group.size())
+    if _nccl.serves(group, output, input, op=op):
+        label = f"reduce_scatter ({op.name}) of {contents(output)}"
+        return _nccl.reduce_scatter(group, label, output, input, op, async_op)
     operands, counts = Operands("reduce_scatter"), [output.numel()] * group.size()
     steps = _transfers.reduce_scatter(group._comm, operands.write(output), [operands.read(input)], counts, op)
     return operands.collective(group, f"({op.name}) of {contents(output)}", steps, async_op)

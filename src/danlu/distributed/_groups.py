@@ -13,6 +13,7 @@ from datetime import timedelta
 from typing import Any, ClassVar
 
 import danlu
+from danlu import cuda
 from danlu._core.modes import local
 from danlu._core.watching import obstruct
 from danlu.distributed import _mpi, _progress
@@ -36,7 +37,7 @@ def catch_up() -> None:
 
 
 class Backend(str):
-    """The names that a program may ask for. MPI serves them all."""
+    """The names that a program may ask for. MPI serves them all, with NCCL for some collectives of GPUs."""
 
     UNDEFINED, GLOO, NCCL, MPI = "undefined", "gloo", "nccl", "mpi"
     backend_list: ClassVar[list[str]] = [UNDEFINED, GLOO, NCCL, MPI]
@@ -59,6 +60,7 @@ class ProcessGroup:
         self._rank = self._ranks.index(job.roster.rank)
         _formed[self._ranks] += 1
         self._name = f"{zlib.crc32(repr(self._ranks).encode()):x}.{_formed[self._ranks]}"
+        self._links: dict[danlu.device, tuple[Any, Any]] = {}  # NCCL's communicator and stream on each GPU
         self._messages = 0  # sent so far
         catch_up()
         self._roster.exchange(f"group/{self._name}", "", self._ranks, timeout.total_seconds())
@@ -127,6 +129,12 @@ class ProcessGroup:
         if all(work._steps is None for work in works):
             with _progress.lock:
                 self._comm.Free()
+        for communicator, _ in self._links.values():
+            if sys.exc_info()[1] is None and not self._roster.failures:
+                communicator.destroy()
+            else:  # which would wait for ranks that may never come
+                communicator.abort()
+        self._links.clear()
         self._comm = None
         _groups.remove(self)
 
@@ -180,11 +188,15 @@ is_gloo_available = is_mpi_available = is_available
 
 
 def is_nccl_available() -> bool:
-    """False: a program may ask for "nccl", but MPI carries its tensors, through the host's memory."""
+    """Whether there is a GPU, and NCCL loads. If not, a program may still ask for "nccl", and MPI serves it."""
+    return cuda.is_available() and bool(importlib.import_module("cupy.cuda.nccl").available)
+
+
+def is_ucc_available() -> bool:
     return False
 
 
-is_ucc_available = is_xccl_available = is_nccl_available
+is_xccl_available = is_ucc_available
 
 
 def get_default_backend_for_device(device: str | danlu.device) -> str:
@@ -194,7 +206,8 @@ def get_default_backend_for_device(device: str | danlu.device) -> str:
 
 
 def is_backend_available(backend: str) -> bool:
-    return backend.lower() in (Backend.GLOO, Backend.MPI) and is_available()
+    served = is_nccl_available() if backend.lower() == Backend.NCCL else backend.lower() in (Backend.GLOO, Backend.MPI)
+    return served and is_available()
 
 
 def is_initialized() -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 import danlu
 from danlu._core.engine import running
+from danlu._core.generator import gpu_generators
 from danlu._core.modes import switched
 from danlu._core.nodes import Packer
 from danlu._core.tensor import Tensor
@@ -29,19 +30,23 @@ class _Surroundings:
 
     def __init__(self, preserve_rng_state: bool) -> None:
         self.random = danlu.get_rng_state() if preserve_rng_state else None
-        self.autocast = autocast_mode.current()
+        self.on_gpus = gpu_generators.snapshot() if preserve_rng_state else {}
+        self.autocast, self.gpu_autocast = autocast_mode.current(), autocast_mode.current("cuda")
 
     @contextmanager
     def restored(self) -> Iterator[None]:
         now = None if self.random is None else danlu.get_rng_state()
+        on_gpus = {} if now is None else gpu_generators.snapshot()
         try:
             if self.random is not None:
                 danlu.set_rng_state(self.random)
-            with switched(grad=True, overrides=True), self.autocast:
+                gpu_generators.restore(self.on_gpus)
+            with switched(grad=True, overrides=True), self.autocast, self.gpu_autocast:
                 yield
         finally:
             if now is not None:
                 danlu.set_rng_state(now)
+                gpu_generators.restore(on_gpus)
 
 
 def detach_variable(inputs: Sequence[Any]) -> tuple[Any, ...]:

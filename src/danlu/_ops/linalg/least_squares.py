@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from danlu._core import dtypes, geometry
-from danlu._core.arrays import Array, ArrayModule
+from danlu._core.arrays import Array, ArrayModule, highest
 from danlu._core.dispatch import bind
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
@@ -50,7 +50,7 @@ class Pinv(Primitive):
             vh = u.conj().swapaxes(-2, -1)
         else:
             u, s, vh = iterated("linalg.pinv", xp.linalg.svd, x, full_matrices=False)
-        cutoff = xp.maximum(atol, rtol * abs(s).max(-1, initial=0))[..., None]
+        cutoff = xp.maximum(atol, rtol * highest(xp, abs(s), 0, -1))[..., None]
         inverse = xp.where(abs(s) > cutoff, 1 / s, 0)
         return ((u * inverse[..., None, :]) @ vh).conj().swapaxes(-2, -1)
 

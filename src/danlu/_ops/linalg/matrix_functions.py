@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from danlu._core import dtypes
-from danlu._core.arrays import Array, ArrayModule
+from danlu._core.arrays import Array, ArrayModule, highest
 from danlu._core.dispatch import bind
 from danlu._core.geometry import as_size
 from danlu._core.primitive import Primitive
@@ -32,13 +32,13 @@ class MatrixExp(Primitive):
 
     def compute(self, xp: ArrayModule, x: Array) -> Array:
         x = x.astype(xp.promote_types(x.dtype, xp.float64))
-        halvings = xp.maximum(xp.frexp(abs(x).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0))[1], 0)
+        halvings = xp.maximum(xp.frexp(highest(xp, abs(x).sum(-2, keepdims=True), 0, -1, keepdims=True))[1], 0)
         x = x * 0.5**halvings
         excess = x / _TAYLOR_TERMS  # becomes e^x - I, by Horner's rule
         for k in range(_TAYLOR_TERMS - 1, 0, -1):
             excess = (x + x @ excess) / k
         y = excess + xp.eye(x.shape[-1])
-        for step in range(int(halvings.max(initial=0))):
+        for step in range(int(highest(xp, halvings, 0))):
             y = xp.where(step < halvings, y @ y, y)
         return y
 
@@ -85,7 +85,7 @@ class HermitianRoot(Primitive):
 
     def compute(self, xp: ArrayModule, x: Array) -> Array:
         values, vectors = iterated("linalg.matrix_sqrth", xp.linalg.eigh, xp.tril(x))
-        rounding = xp.finfo(values.dtype).eps * x.shape[-1] * abs(values).max(-1, keepdims=True, initial=0)
+        rounding = xp.finfo(values.dtype).eps * x.shape[-1] * highest(xp, abs(values), 0, -1, keepdims=True)
         report("linalg.matrix_sqrth", (values < -rounding).any(-1), "has a negative eigenvalue")
         return (vectors * xp.sqrt(values.clip(0))[..., None, :]) @ vectors.conj().swapaxes(-2, -1)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from danlu._core.arrays import Array, ArrayModule
+from danlu._core.arrays import Array, ArrayModule, highest
 from danlu._core.dispatch import bind
 from danlu._core.tensor import Tensor
 from danlu._ops.registry import SPECIAL, Operand, publish
@@ -38,7 +38,7 @@ class OrthogonalPolynomial(RealFunction):
         x, degree = xp.broadcast_arrays(2 * x - 1 if shifted else x, n.astype(xp.int64))
         previous, current = xp.ones_like(x), first(x)
         y = xp.where(degree == 0, previous, 0)
-        for k in range(1, int(degree.max(initial=0)) + 1):
+        for k in range(1, int(highest(xp, degree, 0)) + 1):
             y = xp.where(degree == k, current, y)
             previous, current = current, following(x, k, current, previous)
         return y

@@ -15,7 +15,7 @@ from danlu._core.hooks import RemovableHandle
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu.distributed import ProcessGroup, ReduceOp, Work, _transfers
+from danlu.distributed import ProcessGroup, ReduceOp, Work, _nccl, _transfers
 from danlu.distributed._collectives import sparse_sum
 from danlu.distributed._operands import sum_over
 
@@ -31,6 +31,11 @@ class Journey:
     def __init__(self, group: ProcessGroup, label: str) -> None:
         self.group, self.label = group, label
         self.work: Work | None = None
+
+    def wait(self) -> None:
+        work, self.work = self.work, None
+        if work is not None:
+            work.wait()
 
 
 class StartSum(Primitive):
@@ -50,19 +55,32 @@ class FinishSum(StartSum):
     """Waits until x holds the sum."""
 
     def compute(self, xp: ArrayModule, x: Array, *, journey: Journey) -> None:
-        work, journey.work = journey.work, None
-        if work is not None:
-            work.wait()
+        journey.wait()
 
 
 class Bucket:
-    """Room in the host's memory for the gradients of some parameters of one dtype. 16-bit floats get float32."""
+    """Room for the gradients of some parameters of one dtype: on their GPU for NCCL, and else in the host's memory.
+    16-bit floats get float32."""
 
     def __init__(self, group: ProcessGroup, number: int, parameters: Sequence[Tensor]) -> None:
         sizes, dtype = [p.numel() for p in parameters], danlu.promote_types(parameters[0].dtype, danlu.float32)
-        self.parameters, self.flat = parameters, danlu.zeros(sum(sizes), dtype=dtype, device="cpu")
+        place = parameters[0].device if _nccl.serves(group, *parameters) else "cpu"
+        self.parameters, self.flat = parameters, danlu.zeros(sum(sizes), dtype=dtype, device=place)
         self.slots = [part.view(p.shape).detach() for p, part in zip(parameters, self.flat.split(sizes), strict=True)]
         self.journey = Journey(group, f"DistributedDataParallel's gradients (bucket {number}, {sum(sizes)} elements)")
+
+    def start(self) -> None:
+        journey = self.journey
+        if self.flat.is_cuda:
+            journey.work = _nccl.all_reduce(journey.group, journey.label, self.flat, ReduceOp.SUM, async_op=True)
+        else:
+            bind(StartSum, (self.flat,), (journey,))
+
+    def finish(self) -> None:
+        if self.flat.is_cuda:
+            self.journey.wait()
+        else:
+            bind(FinishSum, (self.flat,), (self.journey,))
 
 
 def _bucketed(parameters: Sequence[Tensor], capacity: int) -> list[list[Tensor]]:
@@ -179,11 +197,10 @@ class Reducer:
         if grad is None:
             slot.zero_()
         else:
-            danlu.mul(grad.to_dense().to("cpu", slot.dtype), 1 / self.divisor, out=slot)
+            danlu.mul(grad.to_dense().to(slot.device, slot.dtype), 1 / self.divisor, out=slot)
 
     def _launch_next(self) -> None:
-        bucket = self.buckets[self._launched]
-        bind(StartSum, (bucket.flat,), (bucket.journey,))
+        self.buckets[self._launched].start()
         self._launched += 1
 
     def _pass_ended(self) -> None:
@@ -220,7 +237,7 @@ class Reducer:
                     self._fill(slot, parameter.grad)
             self._launch_next()
         for bucket in self.buckets:
-            bind(FinishSum, (bucket.flat,), (bucket.journey,))
+            bucket.finish()
 
     def _used_anywhere(self) -> set[int]:
         keys = [id(parameter) for parameter in self.parameters.values()]
@@ -239,7 +256,7 @@ class Reducer:
 
     def _deliver(self, parameter: Tensor, slot: Tensor) -> None:
         grad = parameter.grad
-        if self.shares_memory and slot.dtype is parameter.dtype and parameter.is_cpu:
+        if self.shares_memory and slot.dtype is parameter.dtype and slot.device is parameter.device:
             parameter.grad = slot
         elif grad is None or grad.is_sparse:
             parameter.grad = danlu.empty_like(parameter).copy_(slot)

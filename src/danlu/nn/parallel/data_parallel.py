@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, Generic, TypeVar
 
@@ -18,7 +19,7 @@ _M = TypeVar("_M", bound=Module)
 class DataParallel(Module, Generic[_M]):
     """Cuts a batch along `dim`, runs a copy of `module` on each of `device_ids`, and joins the results.
 
-    The gradients are those of one device. Without a GPU it runs `module` as it is. Saved keys gain the prefix "module.".
+    The gradients are those of one device. Without a GPU it runs `module` as it is. Saved keys start with "module.".
     """
 
     def __init__(
@@ -35,13 +36,21 @@ class DataParallel(Module, Generic[_M]):
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if not self.device_ids:
             return self.module(*inputs, **kwargs)
+        home = _device(self.device_ids[0])
+        for x in itertools.chain(self.module.parameters(), self.module.buffers()):
+            if x.device.type != home.type or home.index not in (None, x.device.index):
+                raise RuntimeError(
+                    f"DataParallel: the module must be on '{home}', the first of device_ids, but a tensor of it is on "
+                    f"'{x.device}'. Move it with .to('{home}')."
+                )
         positional, named = scatter_kwargs(inputs, kwargs, self.device_ids, self.dim)
         if len(self.device_ids) == 1:
             return self.module(*positional[0], **named[0])
         replicas = replicate(self.module, self.device_ids[: len(positional)])
-        outputs = [
-            replica(*args, **options) for replica, args, options in zip(replicas, positional, named, strict=True)
-        ]
+        outputs = []  # one thread queues the work of each GPU in turn, and waits for none
+        for name, replica, args, options in zip(self.device_ids, replicas, positional, named, strict=False):
+            with danlu.cuda.device(place if (place := _device(name)).type == "cuda" else -1):
+                outputs.append(replica(*args, **options))
         return gather(outputs, self.output_device, self.dim)
 
 

@@ -43,7 +43,7 @@ class DataLoader(Generic[_T_co]):
     `num_workers` processes, started by `multiprocessing_context`, make batches ahead: `prefetch_factor` each, or if
     that is not given at least two. Each is seeded for Python, NumPy and danlu, and then runs `worker_init_fn(id)`.
     They last for one epoch unless `persistent_workers`. `timeout` bounds the wait for a batch in seconds, and with
-    `in_order=False` batches are delivered as they become ready. `pin_memory` is a hint that has no effect.
+    `in_order=False` batches are delivered as they become ready. `pin_memory` pins each batch if there is a GPU.
     """
 
     __initialized = False  # subclasses clear it, under this very name, to replace the sampler

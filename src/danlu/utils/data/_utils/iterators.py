@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import danlu
+from danlu.utils._pytree import tree_map
 from danlu.utils.data._utils.fetch import EndOfStream, Recipe
 from danlu.utils.data._utils.worker import BATCH, ENDED, FAILED
 from danlu.utils.data.dataset import IterableDataset
@@ -21,6 +23,15 @@ if TYPE_CHECKING:
 _AHEAD_BATCHES, _AHEAD_BYTES, _AHEAD_SECONDS = 64, 2**21, 0.02
 
 
+def _pinned(batch: Any) -> Any:
+    """`batch`, with `pin_memory()` applied to whatever in it has that method."""
+
+    def can_pin(value: Any) -> bool:
+        return hasattr(value, "pin_memory")
+
+    return tree_map(lambda value: value.pin_memory() if can_pin(value) else value, batch, is_leaf=can_pin)
+
+
 class _BaseDataLoaderIter(Iterator[Any]):
     def __init__(self, loader: DataLoader[Any]) -> None:
         iterable = isinstance(loader.dataset, IterableDataset)
@@ -28,6 +39,7 @@ class _BaseDataLoaderIter(Iterator[Any]):
         self._index_sampler = loader._index_sampler
         self._sampler_iter = iter(self._index_sampler)
         self._base_seed = _draw_seed(loader.generator)  # drawn without workers too, as the random stream expects
+        self._pins = loader.pin_memory and danlu.cuda.is_available()
         self._num_yielded = 0
         self._promised = loader._IterableDataset_len_called
 
@@ -43,7 +55,7 @@ class _BaseDataLoaderIter(Iterator[Any]):
                 "Each worker iterates over a whole copy, unless __iter__ divides the work with get_worker_info().",
                 stacklevel=2,
             )
-        return batch
+        return _pinned(batch) if self._pins else batch
 
     def next(self) -> Any:
         """The spelling of `next(iterator)` in older programs."""

@@ -1,0 +1,12 @@
+"""The `cuda` device, on CuPy. Nothing of it loads before a program asks for the device."""
+
+from danlu._core.devices import RESOLVERS, device
+
+
+def _resolve(place: device) -> device:
+    from danlu._devices.cuda import driver
+
+    return driver.resolve(place)
+
+
+RESOLVERS["cuda"] = _resolve
