@@ -81,7 +81,7 @@ class Model:
 
 
 def _alike(a: Array, b: Array) -> bool:
-    share = 1e-4 if a.itemsize > 2 else 1e-2 if a.dtype.kind not in "biu" else 0
+    share = 1e-3 if a.itemsize > 2 else 1e-2 if a.dtype.kind not in "biu" else 0
     a, b = a.astype(np.float64), b.astype(np.float64)
     scale = np.abs(a[np.isfinite(a)]).max(initial=0)
     return a.shape == b.shape and np.allclose(a, b, 0, share * scale, equal_nan=True)

@@ -26,7 +26,7 @@ from danlu._core.primitive import Primitive
 from danlu._core.spec import contiguous
 from danlu._graph.lines import Line
 from danlu.onnx._exporting.errors import OnnxExporterError
-from danlu.onnx._exporting.sizes import Atom, FixedSize, Real, Symbol, Varying, hint_of, least_of
+from danlu.onnx._exporting.sizes import Atom, FixedSize, Real, Symbol, Varying, hint_of
 from danlu.onnx._exporting.tape import Run, Step, Tape, Value, steps_for
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -283,14 +283,10 @@ class Builder:
                 return self.reshape(self.cast(self._wire(value), kind), ())
             return self.op("Gather", self.op("Shape", self._wire(value)), self.constant(axis, dtypes.int64))
         a, *rest = (self.cast(argument, kind) for argument in atom.arguments)
-        if atom.function is operator.floordiv:  # Div truncates, but the result of Mod has the divisor's sign.
-            return self.op(
-                "Div",
-                a
-                if least_of(atom.arguments[0]) >= 0 <= least_of(atom.arguments[1])
-                else self.op("Sub", a, self.op("Mod", a, *rest)),
-                *rest,
-            )
+        if atom.function is operator.floordiv:
+            # Div truncates, so the remainder goes first. Also from a 1: ONNX Runtime turns (1 / n) m into m / n.
+            plain = atom.least >= 0 and isinstance(atom.arguments[0], Symbol)
+            return self.op("Div", a if plain else self.op("Sub", a, self.op("Mod", a, *rest)), *rest)
         if atom.function is max and not real:
             return self.op("Where", self.op("Less", a, *rest), *rest, a)
         result = self.op(_ON_REALS_TOO.get(atom.function) or _ON_REALS[atom.function], a, *rest)

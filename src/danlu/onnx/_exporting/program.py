@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from pathlib import Path
 from typing import IO, Any
 
@@ -136,7 +137,9 @@ class ONNXProgram:
     def __call__(self, *args: Tensor) -> list[Tensor]:
         """Run the model in ONNX Runtime, on the flat list of its inputs."""
         runtime = import_extra("onnxruntime", "onnxruntime")
-        session = runtime.InferenceSession(self.model_proto.SerializeToString(), providers=["CPUExecutionProvider"])
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            self.save(path := os.path.join(folder, "model.onnx"))
+            session = runtime.InferenceSession(path, providers=["CPUExecutionProvider"])
         names = [x.name for x in session.get_inputs()]
         if len(args) != len(names):
             raise TypeError(f"the model takes the inputs {names}, but {len(args)} were given.")
