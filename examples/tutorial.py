@@ -94,7 +94,7 @@ def main() -> None:
     tensors()
     autograd()
     model = Network()
-    print(danlu.summary(model, danlu.zeros(1, 3, 32, 32)))
+    danlu.summary(model, danlu.zeros(1, 3, 32, 32))
     classifier(model, train, test, options.epochs)
 
 

@@ -26,7 +26,7 @@ def test_the_fast_network_tells_red_from_green(run, cifar):
 def test_the_stem_whitens_patches(example):
     danlu.manual_seed(0)
     images = danlu.randn(20, 3, 9, 9).cumsum(3)
-    outputs = example("cifar10_fast")["whitening"](images)[:, :12].transpose(0, 1).flatten(1)
+    outputs = example("cifar10_fast")["whitening"](images)(images)[:, :12].transpose(0, 1).flatten(1)
     danlu.testing.assert_close(outputs @ outputs.T / outputs.shape[1], danlu.eye(12), atol=0.01, rtol=0)
 
 
@@ -39,7 +39,7 @@ def test_an_image_is_flipped_in_every_other_epoch(example):
 
 @pytest.mark.parametrize("name", ["tutorial", "cifar10_fast", "dcgan"])
 def test_missing_data_is_named(run, name, tmp_path):
-    with pytest.raises(SystemExit, match=r"batches\.meta|train-images"):
+    with pytest.raises(SystemExit, match=r"data_batch_1 is missing|train-images"):
         run(name, tmp_path)
 
 
