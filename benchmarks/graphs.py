@@ -100,7 +100,7 @@ def train_on_clouds(mode: str, batch: int, steps: int) -> tuple[float, list[floa
     model = nn.Sequential(*layers, nn.Dropout(0.3), nn.Linear(256, 40))
     step = in_mode(training_step(model, torch.optim.Adam(model.parameters())), mode)
     after, start = [], time.perf_counter()
-    for points in random.Random(0).sample(range(1000, 20001), steps):
+    for points in random.Random(0).sample(range(1000, 20001), 19001)[:steps]:
         step(torch.randn(batch, 3, points), torch.randint(40, (batch,))).item()
         after.append(resident_megabytes("VmRSS"))
     return resident_megabytes("VmHWM"), after, time.perf_counter() - start
@@ -125,12 +125,13 @@ def compare_lengths(options: argparse.Namespace) -> None:
 
 
 def compare_clouds(options: argparse.Namespace) -> None:
-    for library, mode in (("danlu", "compile"), ("torch", "eager")):
+    # PyTorch's peak over the first fifth of the steps cannot be above that over all, and takes a fifth of the time.
+    for library, mode, steps in (("danlu", "compile", options.steps), ("torch", "eager", options.steps // 5 + 1)):
         with Worker(library, options.threads) as worker:
-            peak, after, seconds = worker.call("graphs.train_on_clouds", mode, options.batch, options.steps)
+            peak, after, seconds = worker.call("graphs.train_on_clouds", mode, options.batch, steps)
         late = after[len(after) // 5 :]
         spread = f"{min(late):.0f} to {max(late):.0f} MB over the last {len(late)} steps"
-        print(f"{library:6} peak {peak:5.0f} MB; {spread}; {seconds:.0f} s")
+        print(f"{library:6} peak {peak:5.0f} MB; {spread}; {seconds / steps * 1e3:.0f} ms a step")
 
 
 def main() -> None:
