@@ -213,3 +213,23 @@ def test_data_parallel_runs_30_as_15_and_15_with_the_gradients_of_one_device(two
     assert_same([p.grad for p in model.parameters()], [p.grad for p in alone.parameters()])
     with pytest.raises(RuntimeError, match=r"must be on 'cuda:0'.*is on 'cpu'"):
         model.cpu()(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: danlu.vmap(lambda row: (row * row).sum())(x),
+        lambda x: x.to_sparse().mm(x.T),
+        lambda x: nn.LSTM(4, 3).to(x.device)(x)[0],
+        lambda x: nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0).to(x.device)(x),
+        lambda x: x.clone().index_put_((danlu.tensor([0, 0]),), x[1], accumulate=True),
+        lambda x: danlu.vision.ops.batched_nms(x.abs().cumsum(1), x[:, 0], (x[:, 1] > 0).long(), 0.1),
+    ],
+)
+def test_what_lies_above_the_primitives_also_follows_the_device(gpu, function):
+    def result(device):
+        danlu.manual_seed(0)
+        return function(danlu.randn(3, 4).to(device))
+
+    assert result("cuda").is_cuda
+    assert_same(result("cuda"), result("cpu"))

@@ -159,6 +159,7 @@ def _asarray(a, dtype=None):
 def _factorisation(name, signature, reports):
     def compute(*args, **kwargs):
         assert not reports or runtime.thread.linalg == "raise", "CuPy would not report a failure"
+        assert name != "solve" or args[0].shape[:-1] == args[1].shape[:-1], "CuPy would not broadcast"
         return getattr(np.linalg, name)(*args, **kwargs)
 
     return offered(signature, compute, arrays=1)

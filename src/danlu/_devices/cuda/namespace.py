@@ -68,15 +68,21 @@ def _raising(name: str) -> Callable[..., Any]:
     return call
 
 
+def _solve(a: Array, b: Array) -> Array:
+    """CuPy's does not broadcast batches."""
+    batch = cupy.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return _raising("solve")(cupy.broadcast_to(a, batch + a.shape[-2:]), cupy.broadcast_to(b, batch + b.shape[-2:]))
+
+
 class _Namespace(Library):
     add, subtract, multiply = _Ufunc("add"), _Ufunc("subtract"), _Ufunc("multiply")
     maximum, minimum, logaddexp = _Ufunc("maximum"), _Ufunc("minimum"), _Ufunc("logaddexp")
 
     @property
     def linalg(self) -> Any:
-        checked = {name: _raising(name) for name in ("cholesky", "eig", "eigh", "eigvalsh", "solve", "svd")}
+        checked = {name: _raising(name) for name in ("cholesky", "eig", "eigh", "eigvalsh", "svd")}
         plain = {name: getattr(cupy.linalg, name) for name in ("LinAlgError", "det", "qr", "slogdet")}
-        return SimpleNamespace(**checked, **plain)
+        return SimpleNamespace(**checked, **plain, solve=_solve)
 
     @staticmethod
     def vectorize(function: Callable[[float], float], otypes: Any) -> Any:
