@@ -62,6 +62,8 @@ def test_an_untidy_folder_becomes_a_classifier_with_a_report(folder):
     (red / "notes.txt").write_text("")
     (red / "loop").symlink_to(folder)
     (folder / "empty").mkdir()
+    for thumbnails in (folder / "@eaDir", folder / "$RECYCLE.BIN", red / "@eaDir"):
+        shutil.copytree(blue, thumbnails)
     result, run = train(folder, "--epochs", 4), folder.parent / "run"
     assert (result.exit_code, result.stdout.startswith("Validation accuracy 100.0%")) == (0, True)
     assert re.findall(r"Skipped: \S*/(\S+)", result.stderr) == ["<i>cut.jpg", "empty"]

@@ -262,3 +262,41 @@ def test_fit_leaves_the_arrays_as_they_were():
     x = np.full((4, 2), -1, np.float32)
     danlu.fit(nn.Sequential(nn.ReLU(inplace=True), nn.Linear(2, 2)), lambda: [(x, x)])
     assert (x == -1).all()
+
+
+@pytest.mark.parametrize("loss", [nn.BCELoss(), F.binary_cross_entropy])
+def test_accuracy_cuts_probabilities_at_one_half(loss):
+    x, y = danlu.tensor([-2.0, -1, 1, 2]), danlu.tensor([0.0, 0, 0, 1])
+    assert danlu.evaluate(nn.Sigmoid(), (x, y), loss, metrics="accuracy")["accuracy"] == 0.75
+
+
+def test_labels_of_text_are_named_and_reach_a_loss_that_reads_them():
+    model, x, _ = problem(4)
+    labels = np.array(["cat", "dog"] * 2)
+    for data in ((x, labels), list(zip(x, labels.tolist(), strict=True))):
+        with pytest.raises(TypeError, match=r"targets are text, such as '(cat|dog)'"):
+            danlu.fit(model, data)
+    found = danlu.evaluate(model, (x, labels), lambda output, target: danlu.tensor(float(sum(target == "cat"))))
+    assert found == {"loss": 2}
+
+
+@pytest.mark.parametrize("call", [danlu.fit, danlu.evaluate])
+def test_targets_in_the_place_of_the_loss_get_advice(call):
+    with pytest.raises(TypeError, match=r"\(model, \(x, y\)\)"):
+        call(*problem())
+
+
+def test_predict_reads_nested_lists_by_rows():
+    model, x, _ = problem(4)
+    danlu.testing.assert_close(danlu.predict(model, x.tolist()), model(x))
+
+
+def test_a_run_may_lie_under_a_tilde_and_refuses_a_checkpoint_of_another_kind(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    model, x, y = problem()
+    danlu.fit(model, (x, y), run="~/run", callbacks=[CSVLogger("~/history.csv")])
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["history.csv", "run"]
+    danlu.save(model.state_dict(), tmp_path / "run/checkpoint.pt")
+    with pytest.raises(ValueError, match="was not written by fit"):
+        danlu.fit(model, (x, y), run="~/run", resume=True)

@@ -1,6 +1,7 @@
 import json
 import pickle
 import re
+import warnings
 
 import numpy as np
 import pytest
@@ -163,3 +164,27 @@ def test_a_faulty_coco_record_is_named(tmp_path, section, change, fault):
     content[section][0] |= change
     with pytest.raises(ValueError, match=rf"all\.json: .*{fault}"):
         list(for_v2(coco(tmp_path, content), "all"))
+
+
+def test_a_box_without_area_is_traced_to_its_file_unless_a_transform_drops_it(tmp_path):
+    for folder in ("JPEGImages", "Annotations", "ImageSets/Main"):
+        (tmp_path / folder).mkdir(parents=True)
+    Image.new("RGB", (8, 6)).save(tmp_path / "JPEGImages/a.jpg")
+    (tmp_path / "Annotations/a.xml").write_text(XML.replace("<xmax>5", "<xmax>1"), "utf-8")
+    (tmp_path / "ImageSets/Main/train.txt").write_text("a")
+    with pytest.warns(UserWarning, match=r"a\.jpg: box 0, \[1, 2, 1, 4\], has no area"):
+        assert for_v2(VOCDetection(tmp_path), "all")[0][1]["image_id"] == "a.jpg"
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert for_v2(VOCDetection(tmp_path, transforms=v2.SanitizeBoundingBoxes()))[0][1]["boxes"].shape == (0, 4)
+
+
+@pytest.mark.parametrize("key", ["bbox", "category_id"])
+def test_a_coco_annotation_that_lacks_a_field_is_named(tmp_path, key):
+    Image.new("RGB", (8, 6)).save(tmp_path / "a.jpg")
+    annotation = {"id": 7, "image_id": 1, "bbox": [1, 1, 2, 2], "category_id": 1}
+    del annotation[key]
+    content = {"images": [{"id": 1, "file_name": "a.jpg"}], "annotations": [annotation]}
+    (tmp_path / "all.json").write_text(json.dumps(content))
+    with pytest.raises(ValueError, match=f'annotation 7 of a.jpg has no "{key}"'):
+        for_v2(CocoDetection(tmp_path, tmp_path / "all.json"))[0]

@@ -158,3 +158,10 @@ def test_the_example_trains_scores_and_draws(tmp_path):
     assert result.returncode == 0, result.stderr
     assert "a.jpg: leaving out the box [9.0, 9.0, 9.0, 9.0]" in result.stdout and "AP50" in result.stdout
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["a.png", "b.png", "model.pt"]
+
+
+@pytest.mark.parametrize(("spoil", "message"), [(lambda x: x * 255, "0 and 1"), (lambda x: x.mT, "another size")])
+def test_masks_that_cannot_be_meant_get_a_warning(spoil, message):
+    images, targets = scenes(danlu, [2])
+    with pytest.warns(UserWarning, match=message):
+        small(masks=True)(images, [targets[0] | {"masks": spoil(targets[0]["masks"])}])

@@ -83,3 +83,9 @@ def test_a_label_is_drawn_in_its_box_and_a_bad_box_is_named():
     assert drawn[1, 4:20, 4:30].any() and not drawn[[0, 2]].any() and not image.any()
     with pytest.raises(ValueError, match=r"box 0, \[25\.0"):
         utils.draw_bounding_boxes(image, box.flip(1))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.webp", "a.jpg"])
+def test_a_damaged_exif_block_leaves_the_picture_as_stored(tmp_path, name):
+    Image.new("RGB", (5, 3)).save(tmp_path / name, exif=b"Exif\0\0not a table")
+    assert danlu.vision.io.read_image(tmp_path / name, apply_exif_orientation=True).shape == (3, 3, 5)

@@ -51,7 +51,9 @@ class Feeder:
         return Batch(inputs, target, next(rows, 1))
 
     def placed(self, value: Any) -> Any:
-        if isinstance(value, np.ndarray) and value.dtype.kind not in "OSU":
+        if isinstance(value, np.ndarray):
+            if value.dtype.kind in "OSU":  # text and objects are for the model or the loss to make sense of
+                return value
             value = danlu.tensor(value)
         if not isinstance(value, Tensor):
             if isinstance(value, Mapping):
@@ -84,6 +86,11 @@ def _own_loss(output: Any) -> Any:
 
 def scores_in(output: Any, target: Any) -> Tensor:
     scores = getattr(output, "logits", output)
+    if isinstance(target, np.ndarray | list | tuple) and len(target) and isinstance(target[0], str):
+        raise TypeError(
+            f"the targets are text, such as {str(target[0])!r}, but the built-in losses and metrics need numbers. "
+            "Number the classes, as numpy.unique(labels, return_inverse=True) does."
+        )
     if not isinstance(scores, Tensor) or not isinstance(target, Tensor):
         kinds = f"the output is a {type(output).__name__} and the target a {type(target).__name__}"
         raise TypeError(f"the built-in losses and metrics compare two tensors, but {kinds}. Give a function.")

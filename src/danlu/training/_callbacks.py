@@ -132,7 +132,7 @@ class EarlyStopping(_Watcher):
 
 def _place(callback: Callback, path: PathLike | None, state: State, name: str) -> Path:
     if path is not None:
-        return Path(path)
+        return Path(path).expanduser()
     if state.run is None:
         raise ValueError(f"{type(callback).__name__} has nowhere to write. Give it a path, or give fit a run folder.")
     return state.run / name

@@ -18,7 +18,7 @@ from danlu.training._loop import Loop
 from danlu.training._metrics import Metrics, MetricsLike
 from danlu.training._ranks import Ranks, shared_with_the_job
 from danlu.training._run_folder import RunFolder
-from danlu.training._sources import Source, check_batching, check_counts
+from danlu.training._sources import Source, check_batching, check_counts, check_loss
 from danlu.training._stepping import Stepper
 
 
@@ -60,8 +60,9 @@ def fit(
     """
     check_counts("fit", epochs=epochs, batch_size=batch_size, accumulate=accumulate)
     check_counts("fit", steps_per_epoch=steps_per_epoch, save_every=save_every)
+    check_loss("fit", loss)
     model = shared_with_the_job(model) if distributed else model
-    ranks, watched, callbacks = Ranks(model), Metrics(metrics), list(callbacks)
+    ranks, watched, callbacks = Ranks(model), Metrics(metrics, loss), list(callbacks)
     source = Source("fit: data", data, ranks, batch_size, num_workers, training=True)
     held_out = None if validation is None else Source("fit: validation", validation, ranks, batch_size, num_workers)
     sources = [source] if held_out is None else [source, held_out]
@@ -92,8 +93,6 @@ def fit(
     for mistake, made in mistakes.items():
         if made:
             raise ValueError(f"fit: {mistake}.")
-    if loss is not None and (isinstance(loss, type) or not callable(loss)):
-        raise TypeError(f"fit: loss must be a function of (output, target), such as nn.MSELoss(), but it is {loss!r}.")
     if strangers := [callback for callback in callbacks if not isinstance(callback, Callback)]:
         raise TypeError(f"fit: a callback must be an instance of danlu.training.Callback, unlike {strangers[0]!r}.")
 

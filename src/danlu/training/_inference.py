@@ -6,12 +6,14 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 import danlu
 from danlu import Tensor, nn
 from danlu.training._batches import Batch, Feeder, Loss, loss_of
 from danlu.training._metrics import Metrics, MetricsLike, Totals, means_of
 from danlu.training._ranks import Ranks
-from danlu.training._sources import Source, check_batching, check_counts
+from danlu.training._sources import Source, check_batching, check_counts, check_loss
 from danlu.utils._module_calls import evaluating
 
 
@@ -60,10 +62,11 @@ def evaluate(
 ) -> dict[str, float]:
     """The mean loss and the metrics over `data`, by name. The arguments mean what they mean to `fit`."""
     check_counts("evaluate", batch_size=batch_size)
+    check_loss("evaluate", loss)
     ranks = Ranks(model)
     source = Source("evaluate: data", data, ranks, batch_size, num_workers)
     check_batching("evaluate", [source], batch_size, num_workers)
-    return Evaluator(ranks, Feeder(model, autocast), loss, Metrics(metrics), compile)(source)
+    return Evaluator(ranks, Feeder(model, autocast), loss, Metrics(metrics, loss), compile)(source)
 
 
 def predict(
@@ -81,6 +84,8 @@ def predict(
     requires it.
     """
     check_counts("predict", batch_size=batch_size)
+    if _is_table(data):  # As samples, its columns would be taken for separate inputs.
+        data = np.asarray(data)
     module, feeder = Ranks(model).module, Feeder(model, autocast)
     source = Source("predict: data", data, Ranks(module), batch_size, num_workers)
     check_batching("predict", [source], batch_size, num_workers)
@@ -97,6 +102,16 @@ def predict(
     if not outputs:
         raise ValueError("predict: data gave no batch.")
     return _joined(outputs)
+
+
+def _is_table(data: object) -> bool:
+    """Whether it is a list of lists of numbers, to any depth."""
+    depth = 0
+    while isinstance(data, list) and data:
+        data, depth = data[0], depth + 1
+        if isinstance(data, list) and len({isinstance(part, list) for part in data}) > 1:  # [features, label]
+            return False
+    return depth > 1 and isinstance(data, int | float)
 
 
 def _required_inputs(module: nn.Module) -> int:

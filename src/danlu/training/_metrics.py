@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeAlias
 
 import danlu
-from danlu import Tensor
-from danlu.training._batches import Batch, aligned, are_logits, class_numbers, scores_in
+import danlu.nn.functional as F
+from danlu import Tensor, nn
+from danlu.training._batches import Batch, Loss, aligned, are_logits, class_numbers, scores_in
 from danlu.training._ranks import Ranks
 
 MetricsLike: TypeAlias = Iterable[Any] | Mapping[str, Any] | str | Callable[[Any, Any], Any]
@@ -16,10 +18,10 @@ Totals: TypeAlias = dict[str, tuple[float, float]]  # for each name, the weighte
 _IGNORED = -100  # the class number that cross-entropy passes over
 
 
-def _hits(output: Any, target: Any) -> Tensor:
+def _hits(output: Any, target: Any, threshold: float) -> Tensor:
     scores = scores_in(output, target)
     if are_logits(scores, target):
-        return (scores > 0) == (aligned(target, scores) > 0.5)
+        return (scores > threshold) == (aligned(target, scores) > 0.5)
     if scores.shape[:1] + scores.shape[2:] != (classes := class_numbers(target, scores)).shape:
         raise ValueError(
             f"accuracy: scores of shape {tuple(scores.shape)} have their classes along dimension 1, which does not "
@@ -28,12 +30,12 @@ def _hits(output: Any, target: Any) -> Tensor:
     return (scores.argmax(1) == classes)[classes != _IGNORED]
 
 
-def _accuracy(output: Any, target: Any) -> Tensor:
-    """For class numbers, for a probability for each class, and for one logit for each yes or no."""
+def _accuracy(output: Any, target: Any, threshold: float = 0.0) -> Tensor:
+    """For class numbers, for a probability for each class, and for one score for each yes or no."""
     scores = scores_in(output, target)
     soft = target.dtype.is_floating_point and scores.shape == target.shape and scores.shape[1:2] > (1,)
     one_of_many = soft and bool(((target.sum(1) - 1).abs() < 0.01).all())
-    return _hits(scores, target.argmax(1) if one_of_many else target)
+    return _hits(scores, target.argmax(1) if one_of_many else target, threshold)
 
 
 def _errors(output: Any, target: Any) -> Tensor:
@@ -51,7 +53,9 @@ _BUILT_IN: dict[str, Callable[[Any, Any], Tensor]] = {
 class Metrics:
     """`means` are functions of a batch. `wholes` have `reset`, `update` and `compute`, and see a whole pass."""
 
-    def __init__(self, metrics: MetricsLike) -> None:
+    def __init__(self, metrics: MetricsLike, loss: Loss | None) -> None:
+        gives_probabilities = isinstance(loss, nn.BCELoss) or loss is F.binary_cross_entropy
+        built_in = _BUILT_IN | ({"accuracy": partial(_accuracy, threshold=0.5)} if gives_probabilities else {})
         if isinstance(metrics, Mapping):
             named = list(metrics.items())
         else:
@@ -65,7 +69,7 @@ class Metrics:
             if all(hasattr(metric, method) for method in ("reset", "update", "compute")):
                 self.wholes[name] = metric
             elif callable(metric) or (isinstance(metric, str) and metric in _BUILT_IN):
-                self.means[name] = metric if callable(metric) else _BUILT_IN[metric]
+                self.means[name] = metric if callable(metric) else built_in[metric]
             else:
                 raise ValueError(f"metrics: {metric!r} is neither a function nor one of {', '.join(_BUILT_IN)}.")
 

@@ -72,7 +72,7 @@ class RunFolder:
     """`details` go into the manifest of a new run, and replace those of a resumed one when it next saves."""
 
     def __init__(self, path: str | os.PathLike[str], details: Mapping[str, Any] | None = None) -> None:
-        self.path, self._details = Path(path), details
+        self.path, self._details = Path(path).expanduser(), details
         self._lock: IO[bytes] | None = None
         self._has_saved = False
 
@@ -104,7 +104,10 @@ class RunFolder:
         if not (self.path / CHECKPOINT).exists():
             return None
         with serialization.safe_globals(_numpy_globals()):
-            return serialization.load(self.path / CHECKPOINT, map_location="cpu")  # type: ignore[no-any-return]
+            checkpoint = serialization.load(self.path / CHECKPOINT, map_location="cpu")
+        if not isinstance(checkpoint, dict) or not {"settings", "layers", "ranks"} <= checkpoint.keys():
+            raise RunError(f"{self.path / CHECKPOINT} was not written by fit, so the run cannot go on from it.")
+        return checkpoint
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         path = self.path / CHECKPOINT

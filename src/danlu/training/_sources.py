@@ -104,6 +104,15 @@ def check_counts(caller: str, **counts: object) -> None:
             raise ValueError(f"{caller}: {name} must be a positive integer, but it is {count!r}.")
 
 
+def check_loss(caller: str, loss: object) -> None:
+    if _is_array(loss) or isinstance(loss, list):
+        raise TypeError(f"{caller}: inputs and targets go together, as in {caller}(model, (x, y)). Next is the loss.")
+    if loss is not None and (isinstance(loss, type) or not callable(loss)):
+        raise TypeError(
+            f"{caller}: loss must be a function of (output, target), such as nn.MSELoss(), but it is {loss!r}."
+        )
+
+
 def _is_array(value: object) -> bool:
     return isinstance(value, Tensor) or (hasattr(value, "__array__") and not isinstance(value, np.generic))
 

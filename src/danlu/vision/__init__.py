@@ -7,12 +7,28 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from danlu.vision import datasets, io, models, ops, transforms, tv_tensors, utils
 
-__all__ = ["datasets", "get_image_backend", "io", "models", "ops", "transforms", "tv_tensors", "utils"]
+__all__ = [
+    "datasets",
+    "get_image_backend",
+    "io",
+    "models",
+    "ops",
+    "set_image_backend",
+    "transforms",
+    "tv_tensors",
+    "utils",
+]
 
 
 def get_image_backend() -> str:
     """The library that decodes images: always Pillow."""
     return "PIL"
+
+
+def set_image_backend(backend: str) -> None:
+    """Check that `backend` is "PIL", the only one."""
+    if backend != "PIL":
+        raise ValueError(f"set_image_backend: danlu decodes images with 'PIL' only, not with {backend!r}.")
 
 
 def __getattr__(name: str) -> ModuleType:

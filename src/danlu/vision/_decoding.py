@@ -57,9 +57,13 @@ def decode(data: bytes, name: object) -> Image.Image:
 
 
 def orientation_in(data: bytes, name: object) -> int:
-    """The EXIF orientation of an encoded image: 1 if it is stored upright."""
+    """The EXIF orientation of an encoded image: 1 if it is stored upright, or if its EXIF block is damaged."""
     with naming(name):
-        orientation = Image.open(io.BytesIO(data)).getexif().get(ExifTags.Base.Orientation)
+        picture = Image.open(io.BytesIO(data))
+    try:
+        orientation = picture.getexif().get(ExifTags.Base.Orientation)
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error):  # Damaged pixels are for `decode` to name.
+        return 1
     return orientation if isinstance(orientation, int) else 1
 
 

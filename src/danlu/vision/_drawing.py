@@ -59,7 +59,7 @@ def draw_bounding_boxes(
     for box, colour in zip(corners, outlines, strict=True):
         shape = pen.rectangle if len(box) == 4 else pen.polygon
         shape(box, fill=(*colour, _FILL_OPACITY) if fill else None, outline=colour, width=width)
-    for box, label, ink, ground in zip(corners, labels or (), inks, grounds, strict=False):
+    for box, label, ink, ground in zip(corners, () if labels is None else _names(labels), inks, grounds, strict=False):
         if label is not None:
             start = (box[0] + width + 1, box[1] + width + 1)
             if fill_labels:
@@ -125,6 +125,11 @@ def _check_image(caller: str, image: Tensor) -> None:
             f"{caller}: expected one image (1 or 3, H, W) of bytes or floats, "
             f"but got {image.dtype} of shape {tuple(image.shape)}."
         )
+
+
+def _names(labels: Any) -> Sequence[Any]:
+    """Class numbers in a tensor are written as numbers."""
+    return labels.tolist() if isinstance(labels, Tensor) else list(labels)
 
 
 def _as_picture(image: Tensor) -> Image.Image:

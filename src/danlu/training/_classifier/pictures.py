@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 import danlu
 from danlu.vision import _decoding
-from danlu.vision.datasets.folder import IMG_EXTENSIONS
+from danlu.vision.datasets.folder import IMG_EXTENSIONS, _visible
 
 _SUFFIXES = (*IMG_EXTENSIONS, ".gif", ".jfif", ".avif", ".heic", ".heif")  # What Pillow lacks is listed as unreadable.
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -66,7 +66,7 @@ class PictureFolder:
             raise ValueError(f"{root} is not a folder.")
         self.root, self._note = root, note
         self.skipped: list[str] = []
-        entries = [entry for entry in _visible(root) if entry.resolve() != run.resolve()]
+        entries = [entry for entry in _entries(root) if entry.resolve() != run.resolve()]
         files = {entry: list(_images_in(entry, {root.resolve(), run.resolve()})) for entry in entries if entry.is_dir()}
         splits = [folder for folder in files if folder.name.lower().startswith("train")]
         divided = splits and all(folder.name.lower() in _SPLITS for folder in files)
@@ -136,13 +136,13 @@ class PictureFolder:
         return f"{len(self.samples)} files (names {names[:12]})"
 
 
-def _visible(folder: Path) -> list[Path]:
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "__MACOSX")
+def _entries(folder: Path) -> list[Path]:
+    return [folder / name for name in _visible(os.listdir(folder))]
 
 
 def _images_in(folder: Path, above: set[Path]) -> Iterator[Path]:
     if folder.resolve() not in above:  # A link may lead back up.
-        for entry in _visible(folder):
+        for entry in _entries(folder):
             if entry.is_dir():
                 yield from _images_in(entry, above | {folder.resolve()})
             elif entry.suffix.lower() in _SUFFIXES:

@@ -76,7 +76,7 @@ def read_description(text: str, name: object) -> tuple[Preprocessing, list[str]]
 
 def load_classifier(run: str | os.PathLike[str]) -> Classifier:
     """The model of a run's last finished epoch. It needs no network, and raises `RunError` with a whole sentence."""
-    folder = Path(run)
+    folder = Path(run).expanduser()
     if (details := read_manifest(folder).get("classifier")) is None:
         raise RunError(
             f"{folder} was made by danlu.fit, not by danlu train, so it does not say how to build its model."

@@ -26,6 +26,7 @@ _HEAD_FACTOR, _WARM_UP, _WEIGHT_DECAY = 10, 0.15, 0.02
 
 def train(root: Path, out: Path, given: dict[str, Any], overwrite: bool, note: Callable[[str], None]) -> float:
     """Start the run in `out`, or go on with it. Returns the validation accuracy."""
+    root, out = root.expanduser(), out.expanduser()  # A shell leaves the tilde in --out=~/run.
     saved = None if overwrite else _saved_details(out)
     given["model"], given["weights"] = recipe.chosen_model(given["model"], given["weights"])
     if given["weights"] is not None and given["pretrained"] is False:

@@ -1,6 +1,8 @@
 """Data sets whose targets are the boxes and masks that the `v2` transforms move."""
 
 import copy
+import os
+import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -56,7 +58,34 @@ class _Wrapped(VisionDataset):
             read: Any = _voc_fields if isinstance(dataset, VOCDetection) else _coco_fields
             fields = read(dataset, index, target, (height, width))
             target = {key: make() for key, make in fields.items() if "all" in self._keys or key in self._keys}
+            given = _without_area(target)
+            image, target = self._transformed(image, target)
+            if given and _without_area(target):  # A detector will refuse it, but cannot know the file.
+                warnings.warn(
+                    f"{_file_name(dataset, index)}: {given}, has no area, and no detector can train on it. "
+                    "Mend it, or end the transforms with v2.SanitizeBoundingBoxes().",
+                    stacklevel=2,
+                )
+            return image, target
         return self._transformed(image, target)
+
+
+def _without_area(target: Any) -> str | None:
+    """The first such box, in words."""
+    boxes = target.get("boxes") if isinstance(target, dict) else None
+    if not isinstance(boxes, danlu.Tensor) or boxes.shape[1:] != (4,):
+        return None
+    sized = isinstance(boxes, tv_tensors.BoundingBoxes) and boxes.format is not tv_tensors.BoundingBoxFormat.XYXY
+    for place, box in enumerate(boxes.tolist()):
+        if min(box[2:] if sized else (box[2] - box[0], box[3] - box[1])) <= 0:
+            return f"box {place}, {box}"
+    return None
+
+
+def _file_name(dataset: Any, index: int) -> str:
+    if isinstance(dataset, VOCDetection):
+        return os.path.basename(dataset.images[index])
+    return str(dataset.coco.imgs[dataset.ids[index]]["file_name"])
 
 
 def _boxes(corners: list[Any], canvas: tuple[int, int], dtype: danlu.dtype | None) -> tv_tensors.BoundingBoxes:
@@ -78,6 +107,7 @@ def _voc_fields(dataset: Any, index: int, target: Any, canvas: tuple[int, int]) 
     corners = [[number(thing["bndbox"][corner]) for corner in _CORNERS] for thing in things]
     return {
         "annotation": lambda: target["annotation"],
+        "image_id": lambda: _file_name(dataset, index),
         "boxes": lambda: _boxes(corners, canvas, None if corners else danlu.int64),
         "labels": lambda: danlu.tensor([label(thing["name"]) for thing in things], dtype=danlu.int64),
     }
@@ -87,6 +117,12 @@ def _coco_fields(dataset: CocoDetection, index: int, target: Any, canvas: tuple[
     def column(key: str) -> list[Any]:
         return [annotation.get(key) for annotation in target]
 
+    def needed(key: str) -> list[Any]:
+        if None in (values := column(key)):
+            where = f"the annotation {target[values.index(None)]['id']!r} of {_file_name(dataset, index)}"
+            raise ValueError(f'{dataset.coco._path}: {where} has no "{key}".')
+        return values
+
     def masks() -> tv_tensors.Mask:
         layers = [dataset.coco._mask(annotation, *canvas) for annotation in target]
         return tv_tensors.Mask(np.stack(layers) if layers else np.zeros((0, *canvas), np.uint8))
@@ -95,21 +131,22 @@ def _coco_fields(dataset: CocoDetection, index: int, target: Any, canvas: tuple[
     fields: dict[str, Any] = {key: lambda key=key: column(key) for key in sorted(raw)}
     return fields | {
         "image_id": lambda: dataset.ids[index],
-        "boxes": lambda: _boxes([[x, y, x + w, y + h] for x, y, w, h in column("bbox")], canvas, danlu.float32),
+        "boxes": lambda: _boxes([[x, y, x + w, y + h] for x, y, w, h in needed("bbox")], canvas, danlu.float32),
         "masks": masks,
-        "labels": lambda: danlu.tensor(column("category_id"), dtype=danlu.int64),
+        "labels": lambda: danlu.tensor(needed("category_id"), dtype=danlu.int64),
     }
 
 
 def wrap_dataset_for_transforms_v2(dataset: Any, target_keys: Collection[str] | None = None) -> Any:
     """The data set with `tv_tensors` for targets, before its own transforms. A detection set gives a dict of
-    `target_keys`: by default "boxes" (XYXY) and "labels", with COCO's "image_id"; "masks"; or "all"."""
+    `target_keys`: by default "boxes" (XYXY) and "labels", with COCO's "image_id"; "masks"; or "all". VOC's
+    "image_id" is the image's file name."""
     if not isinstance(dataset, VisionDataset):
         raise TypeError(
             f"wrap_dataset_for_transforms_v2: expected one of vision.datasets, not {type(dataset).__name__}."
         )
     if isinstance(dataset, VOCDetection):
-        known, usual = {"annotation", "boxes", "labels"}, {"boxes", "labels"}
+        known, usual = {"annotation", "image_id", "boxes", "labels"}, {"boxes", "labels"}
     elif isinstance(dataset, CocoDetection) and not isinstance(dataset, CocoCaptions):
         known, usual = _COCO_KEYS, {"image_id", "boxes", "labels"}
     elif target_keys is not None:

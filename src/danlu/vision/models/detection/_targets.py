@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -53,6 +54,7 @@ def _checked(position: int, image: Tensor, target: Target) -> Target:
         raise fault(
             f"box {number}, {boxes[number].tolist()}, has no area. "
             "A box is (x1, y1, x2, y2), and needs a finite, positive height and width."
+            + ("" if "image_id" in target else " To have the image named, give each target an 'image_id'.")
         )
     for name, shape in {"labels": (len(boxes),), "masks": (len(boxes), *image.shape[-2:])}.items():
         value = target.get(name)
@@ -61,4 +63,15 @@ def _checked(position: int, image: Tensor, target: Target) -> Target:
         ):
             found = tuple(value.shape) if isinstance(value, Tensor) else f"a {type(value).__name__}"
             raise fault(f"{len(boxes)} boxes need {name} of shape {shape}, not {found}.")
+    if "masks" in target and (doubt := _doubt_about(target["masks"], image)):
+        warnings.warn(f"A detector's masks {doubt}.", stacklevel=2)  # with no image's name, so that it comes once
     return target
+
+
+def _doubt_about(masks: Tensor, image: Tensor) -> str | None:
+    """What torchvision accepts too, but no model can learn from as it was meant."""
+    if masks.shape[-2:] != image.shape[-2:]:
+        return "have another size than their image, and are stretched over it. Resize and turn both alike"
+    if masks.dtype is not danlu.bool and masks.max() > 1:
+        return "must hold 0 and 1, but hold higher values, which make the loss meaningless. Use masks > 0"
+    return None
