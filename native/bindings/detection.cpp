@@ -27,13 +27,13 @@ static const Family family("detection", [](nb::module_& m) {
       .value("GATHER", DeformationPass::Gather)
       .value("SCATTER", DeformationPass::Scatter)
       .value("SLOPES", DeformationPass::Slopes);
-  m.def("regions", [](RegionPass pass, Dtype dtype, Shape maps, Strides map_strides, Shape pooled, Strides pooled_strides,
-                      Cut cut, double scale, int64_t samples, bool sensitive) {
+  m.def("regions", [](RegionPass pass, Dtype dtype, Shape maps, Strides map_strides, Shape pooled,
+                      Strides pooled_strides, Cut cut, double scale, int64_t samples, bool sensitive) {
     return make_regions({pass, dtype, maps, map_strides, pooled, pooled_strides, cut, scale, samples, sensitive});
   });
   m.def("suppress", make_suppression);
-  m.def("deform", [](DeformationPass pass, Dtype dtype, int64_t batch, int64_t channels, int64_t outputs, int64_t groups,
-                     int64_t offset_groups, std::array<Pair, 6> axes) {
+  m.def("deform", [](DeformationPass pass, Dtype dtype, int64_t batch, int64_t channels, int64_t outputs,
+                     int64_t groups, int64_t offset_groups, std::array<Pair, 6> axes) {
     const auto [size, output_size, kernel, stride, padding, dilation] = axes;
     return make_deformation({pass, dtype, batch, channels, outputs, groups, offset_groups, size, output_size, kernel,
                              stride, padding, dilation});

@@ -257,11 +257,11 @@ class Tape {
   std::unordered_map<Identity, int, IdentityHash> known_;
   std::unordered_set<PyObject*> read_;
   const nb::object mode_, signatures_, describe_, otherwise_, alias_, package_;
-  const nb::object storage_name_ = interned("_storage"),
-                   history_name_ = interned("_history"), foreign_name_ = interned("foreign"),
-                   exports_name_ = interned("exports");
+  const nb::object storage_name_ = interned("_storage"), history_name_ = interned("_history"),
+                   foreign_name_ = interned("foreign"), exports_name_ = interned("exports");
   const Py_ssize_t grad_ = offset_of(mode_.type(), "grad");
-  const Py_ssize_t other_stages_[3] = {offset_of(mode_.type(), "interceptors"), offset_of(mode_.type(), "packers"), offset_of(mode_.type(), "observers")};
+  const Py_ssize_t other_stages_[3] = {offset_of(mode_.type(), "interceptors"), offset_of(mode_.type(), "packers"),
+                                       offset_of(mode_.type(), "observers")};
 };
 
 void register_classes(nb::type_object plain, nb::type_object pending) {

@@ -33,8 +33,8 @@ struct Regions {
 
 KernelPtr make_regions(const Regions& regions);
 
-// Arguments: boxes (count, 4), scores, int64 groups or nothing, and the threshold; the int64 positions of the boxes that
-// are kept, filled up with -1, and their number.
+// Arguments: boxes (count, 4), scores, int64 groups or nothing, and the threshold; the int64 positions of the boxes
+// that are kept, filled up with -1, and their number.
 KernelPtr make_suppression(Dtype dtype, int64_t count);
 
 // The arguments of each pass; mask and bias may be missing. Images and the weight are channels-last, and patches are

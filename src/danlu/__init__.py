@@ -2,8 +2,7 @@
 
 import importlib as _importlib
 import math as _math
-from typing import TYPE_CHECKING as _TYPE_CHECKING
-from typing import Any as _Any
+import typing as _typing
 
 from danlu import _devices, _ops  # noqa: F401  (they register the back ends and the operators)
 from danlu._core import dtypes as _dtypes
@@ -52,7 +51,7 @@ _ELSEWHERE = {
     for name in names.split()
 }
 
-if _TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from danlu import fft as fft
     from danlu import linalg as linalg
     from danlu import special as special
@@ -62,13 +61,17 @@ if _TYPE_CHECKING:
     from danlu._graph.memory_use import memory_stats as memory_stats
     from danlu._graph.memory_use import reset_peak_memory_stats as reset_peak_memory_stats
     from danlu._stubs.danlu import *  # noqa: F403
+    from danlu.amp import GradScaler as GradScaler
+    from danlu.amp import autocast as autocast
+    from danlu.serialization import load as load
+    from danlu.serialization import save as save
     from danlu.training import evaluate as evaluate
     from danlu.training import fit as fit
     from danlu.training import predict as predict
     from danlu.training import summary as summary
 
 
-def __getattr__(name: str) -> _Any:
+def __getattr__(name: str) -> _typing.Any:
     if name in _ELSEWHERE:
         return getattr(_importlib.import_module(f"{__name__}.{_ELSEWHERE[name]}"), name)
     if not name.startswith("_"):

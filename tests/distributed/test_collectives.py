@@ -111,7 +111,9 @@ def test_differentiable_collectives_add_up_the_gradients_of_all_ranks(rank, size
     x = part(rank, 2).requires_grad_()
     parts = dist.nn.all_gather(x)
     (danlu.cat(parts) * danlu.arange(6) * (rank + 1)).sum().backward()
-    assert_close([danlu.cat(parts), x.grad], [danlu.cat([part(r, 2) for r in range(size)]), danlu.arange(2.0) * 6 + 12 * rank])
+    assert_close(
+        [danlu.cat(parts), x.grad], [danlu.cat([part(r, 2) for r in range(size)]), danlu.arange(2.0) * 6 + 12 * rank]
+    )
     assert danlu.autograd.grad(dist.nn.all_reduce(x).sum() * rank, x)[0].tolist() == [3, 3]
     assert danlu.autograd.grad(dist.nn.broadcast(x, 1).sum(), x)[0].tolist() == [3 * (rank == 1)] * 2
     assert_close(x, part(rank, 2))

@@ -155,7 +155,7 @@ def test_weights_keep_their_names_even_where_those_clash_and_copies_own_theirs(l
     module, x = load(model), danlu.zeros(2)
     assert set(module.state_dict()) == {"layer.0.weight", "layer_", "forward_", "a._.b", "onnx::MatMul_7"}
     twins = copy.deepcopy(module), pickle.loads(pickle.dumps(module))
-    module.load_state_dict({name: x for name in module.state_dict()})
+    module.load_state_dict(dict.fromkeys(module.state_dict(), x))
     assert module(x).tolist() == [0, 0]
     assert all(twin(x).tolist() == pytest.approx((5 * draw(2)).tolist()) for twin in twins)
 
@@ -213,7 +213,9 @@ def test_an_activation_is_freed_after_its_last_use(load):
 )
 def test_the_forms_of_old_opsets_and_uneven_padding_match_onnx_runtime(agrees, opset, node):
     stored = {"w": draw(4, 4, 3, 3), "b": draw(4), "scales": np.float32([1, 1, 2, 1.5]), "sizes": [2, 4, 9, 5]}
-    agrees(parsed(f"(float[2, 4, 6, 7] x) => (float[A, B, C, D] y) {{ y = {node} }}", opset, **stored), draw(2, 4, 6, 7))
+    agrees(
+        parsed(f"(float[2, 4, 6, 7] x) => (float[A, B, C, D] y) {{ y = {node} }}", opset, **stored), draw(2, 4, 6, 7)
+    )
 
 
 @pytest.mark.parametrize("lengths", ["", "lengths"])

@@ -57,7 +57,8 @@ class AxisTaps {
       int64_t first = 0, last = count;
       if (!r.samples && count > 1) {  // Of a bin that is far larger than the map, skip what lies outside.
         const double gap = static_cast<double>(step) / count;
-        first = std::max<int64_t>(0, (-8.0 - start) / gap), last = std::min<int64_t>(count, (size_ + 8.0 - start) / gap);
+        first = std::max<int64_t>(0, (-8.0 - start) / gap),
+        last = std::min<int64_t>(count, (size_ + 8.0 - start) / gap);
       }
       for (int64_t i = first; i < last; ++i) {
         const T place = start + (i + T(0.5)) * step / count;

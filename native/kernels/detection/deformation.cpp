@@ -125,8 +125,15 @@ class Deformable final : public Kernel {
         gather(arguments, pixel, pixel + count, patches.data(), rows * depth_);
         for (int64_t g = 0; g < d_.groups; ++g) {
           T* y = arguments[5].as<T>() + pixel * d_.outputs + g * outputs;
-          products::multiply_serial<T>({count, outputs, depth_, {&patches[g * rows * depth_], depth_, 1}, matrix(g), y,
-                                        d_.outputs, false, {bias ? bias + g * outputs : nullptr},
+          products::multiply_serial<T>({count,
+                                        outputs,
+                                        depth_,
+                                        {&patches[g * rows * depth_], depth_, 1},
+                                        matrix(g),
+                                        y,
+                                        d_.outputs,
+                                        false,
+                                        {bias ? bias + g * outputs : nullptr},
                                         packed_size ? &packed[g * packed_size] : nullptr});
         }
       }
@@ -138,7 +145,8 @@ class Deformable final : public Kernel {
     constexpr int64_t kLine = 64 / sizeof(T);
     const int64_t lines = (d_.channels + kLine - 1) / kLine, image_size = d_.size[0] * d_.size[1] * d_.channels;
     T* x = arguments[3].as<T>();
-    parallel_for(d_.batch * image_size, 2 * kGrain, [&](int64_t begin, int64_t end) { std::fill(x + begin, x + end, 0); });
+    parallel_for(d_.batch * image_size, 2 * kGrain,
+                 [&](int64_t begin, int64_t end) { std::fill(x + begin, x + end, 0); });
     parallel_for(d_.batch * lines, kGrain / (plane_ * taps_ * kLine) + 1, [&](int64_t begin, int64_t end) {
       for (int64_t image = begin / lines; image * lines < end; ++image) {
         const int64_t first = std::max<int64_t>(begin - image * lines, 0) * kLine;
@@ -150,7 +158,8 @@ class Deformable final : public Kernel {
               if (s.corners[k] < 0) continue;
               T *target = x + s.corners[k], weight = s.weight(k);
               int64_t i = 0;
-              for (; i + kLanes<T> <= s.count; i += kLanes<T>) store(target + i, load(target + i) + weight * load(source + i));
+              for (; i + kLanes<T> <= s.count; i += kLanes<T>)
+                store(target + i, load(target + i) + weight * load(source + i));
               for (; i < s.count; ++i) target[i] += weight * source[i];
             }
           });
@@ -176,7 +185,8 @@ class Deformable final : public Kernel {
         });
         const auto upper = sums[0] + s.right * (sums[1] - sums[0]), lower = sums[2] + s.right * (sums[3] - sums[2]);
         offset[2 * s.entry] += s.factor * reduce_sum(lower - upper);
-        offset[2 * s.entry + 1] += s.factor * reduce_sum((1 - s.down) * (sums[1] - sums[0]) + s.down * (sums[3] - sums[2]));
+        offset[2 * s.entry + 1] +=
+            s.factor * reduce_sum((1 - s.down) * (sums[1] - sums[0]) + s.down * (sums[3] - sums[2]));
         mask[s.entry] += reduce_sum(upper + s.down * (lower - upper));
       });
     }
@@ -184,7 +194,7 @@ class Deformable final : public Kernel {
 
   Deformation d_;
   int64_t taps_, plane_, pixels_, depth_;  // depth: the length of a patch for one group
-  std::vector<T> zeros_;                       // stands for a pixel outside the image
+  std::vector<T> zeros_;                   // stands for a pixel outside the image
 };
 
 }  // namespace

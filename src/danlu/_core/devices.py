@@ -98,8 +98,10 @@ def set_default_device(device: DeviceLike) -> None:
 
 def as_device(value: DeviceLike) -> device:
     """Read a `device=` argument."""
-    if value is None and (value := get_default_device()) is CPU:
-        return CPU
+    if value is None:
+        value = get_default_device()
+        if value is CPU:
+            return CPU
     place = value if type(value) is device else device(value)
     if place._shown is not place:
         return place

@@ -21,6 +21,8 @@ Interceptor = Callable[[Any, tuple[Any, ...], tuple[Any, ...], Any], "Tensor"]
 class Recorder(Protocol):
     """The stage below autograd. It runs plans later, in place of `plan.run`."""
 
+    repairs: Any  # what must be undone if the call fails: see `_graph/repairs.py`
+
     def run(self, plan: Plan, inputs: tuple[Any, ...], into: Tensor | None = None) -> Any: ...
 
     def empty(self, spec: Spec) -> Tensor: ...

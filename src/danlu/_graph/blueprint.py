@@ -1,7 +1,7 @@
 """How to make again what a call has left behind: its results, their autograd history, and the leaves' gradients.
 
-The objects of the recorded call are walked once. Whatever the call made becomes a step that makes its like, and whatever
-was there before is shared. So a replayed forward pass has a graph like an eager one, and differentiates like one.
+The objects of the recorded call are walked once. Whatever the call made becomes a step that makes its like, and
+whatever was there before is shared. So a replayed forward pass has a graph, and differentiates, like an eager one.
 """
 
 from __future__ import annotations
@@ -71,7 +71,9 @@ class _Drafter:
     def _step(self, function: Callable[..., Any], *places: int) -> int:
         place = self._constant(None)
         self._varying.add(place)
-        self.steps.append((place, function, itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1))))
+        self.steps.append(
+            (place, function, itemgetter(*places) if places[1:] else itemgetter(slice(places[0], places[0] + 1)))
+        )
         return place
 
     def place(self, value: Any) -> int:
@@ -119,7 +121,9 @@ class _Drafter:
         if holder is None:
             offset = self._constant(x._offset)
         else:
-            offset = self._step(_shifted, _GIVEN + holder, self._constant(x._offset - self.watcher.given[holder]._offset))
+            offset = self._step(
+                _shifted, _GIVEN + holder, self._constant(x._offset - self.watcher.given[holder]._offset)
+            )
         clock = self._clock(x._clock, storage in self._varying)
         return self._step(_new_tensor, storage, self._constant(x._spec), offset, clock, edge, origin)
 
@@ -177,7 +181,9 @@ def _new_clock(version: int) -> Clock:
     return clock
 
 
-def _new_storage(results: Mapping[int, Memory], buffer: int, version: int, writes: int, private: Spec | None) -> Storage:
+def _new_storage(
+    results: Mapping[int, Memory], buffer: int, version: int, writes: int, private: Spec | None
+) -> Storage:
     storage = Storage(results[buffer])
     storage.version, storage.writes = version, writes
     if private is not None:
@@ -193,7 +199,9 @@ def _new_tensor(storage: Storage, spec: Spec, offset: int, clock: Clock, edge: A
     return x
 
 
-def _fill_node(node: Node, fixed: dict[str, Any], edges: Any, saved: Any, lags: tuple[int, ...], *clocks: Clock) -> None:
+def _fill_node(
+    node: Node, fixed: dict[str, Any], edges: Any, saved: Any, lags: tuple[int, ...], *clocks: Clock
+) -> None:
     vars(node).update(fixed)
     node._edges, node._saved, node._order = edges, saved, next_order()
     if clocks:

@@ -73,7 +73,9 @@ def wrapped(kind: type[Compiled], name: str, model: Any, memory_budget: Any) -> 
         raise TypeError(f"{name}: expected a function or a module, but got a {type(model).__name__}.")
     if memory_budget is not None:
         if isinstance(memory_budget, bool) or not isinstance(memory_budget, (int, float)):
-            raise TypeError(f"{name}: memory_budget is a number of bytes, not the {type(memory_budget).__name__} {memory_budget!r}.")
+            raise TypeError(
+                f"{name}: memory_budget is a number of bytes, not the {type(memory_budget).__name__} {memory_budget!r}."
+            )
         if not 0 < memory_budget < float("inf"):
             raise ValueError(f"{name}: memory_budget must be a positive number of bytes, not {memory_budget}.")
         memory_budget = int(memory_budget)

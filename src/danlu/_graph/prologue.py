@@ -81,7 +81,9 @@ def _evaluate(op: Op, sources: Sources, numbers: Sequence[Any]) -> list[Storage]
         tensor_on(sources[x.buffer][1], x, sources[x.buffer][2]) if isinstance(x, Window) else x and numbers[x.slot]
         for x in op.inputs
     )
-    results = BACKENDS["cpu"].plan(op.call)(inputs, *[BACKENDS["cpu"].empty(x.spec) for x in op.outputs if op.call.into])
+    results = BACKENDS["cpu"].plan(op.call)(
+        inputs, *[BACKENDS["cpu"].empty(x.spec) for x in op.outputs if op.call.into]
+    )
     return [
         Storage((y if lies_as(y._spec, x.spec) else copier(y._spec, x.spec)(y))._storage.memory)
         for x, y in zip(op.outputs, [results] if op.call.single else results, strict=True)

@@ -289,7 +289,7 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray[Any, Any]:
         raise RuntimeError("Can't call numpy() on a tensor that requires grad. Use tensor.detach().numpy().")
     if self._spec.device is not CPU:
         if force and self._spec.device._backend == "cuda":
-            return self.detach().cpu().numpy()
+            return self.detach().cpu().numpy()  # type: ignore[no-any-return]
         advice = " Use .cpu() to copy it to the host first." if self.is_cuda else ""
         raise TypeError(f"a tensor on '{self.device}' cannot become a NumPy array.{advice}")
     return exported(self)  # type: ignore[no-any-return]

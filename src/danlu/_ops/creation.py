@@ -96,7 +96,7 @@ def _family(name: str, contents: str, make: Callable[[Spec], Tensor]) -> None:
                 shape = None
         if not shape or size is not None:
             shape = given_size(sizes, size)
-        if dtype is layout is device is memory_format is None:
+        if dtype is None and layout is None and device is None and memory_format is None:
             result = make(contiguous(shape, dtypes.get_default_dtype(), devices.get_default_device()))
         else:
             result = make(new_spec(shape, dtype, device, layout, memory_format))

@@ -39,7 +39,7 @@ class Deformation(NamedTuple):
 class _Library(NamedTuple):
     """What arrays and tensors spell differently."""
 
-    count: Callable[[int, Values], Values]  # 0, 1, ..., in the dtype of the second argument
+    arange: Callable[[int, Values], Values]  # 0, 1, ..., in the dtype of the second argument
     floor: Callable[[Values], Values]
     whole: Callable[[Values], Values]  # as int64
     stack: Callable[[Values, Values], Values]  # along a new last dimension
@@ -96,7 +96,7 @@ class _Sampler:
             self.distance.append(place - library.floor(place))
 
     def _along(self, dim: int, like: Values) -> Values:
-        return self.library.count(self.grid[dim], like).reshape(self.grid[dim], *[1] * (5 - dim))
+        return self.library.arange(self.grid[dim], like).reshape(self.grid[dim], *[1] * (5 - dim))
 
     def _corners(self) -> Iterator[tuple[Values, Values, Values, Values]]:
         """For each of the four: its row in `_as_rows(x)`, its weight, and that weight's slopes along y and x."""

@@ -163,7 +163,7 @@ def _bound(value: Any, size: int, low: int, high: int) -> int:
     position: int = value if type(value) is int else as_size(value)
     if position < 0:
         position = position + size
-    return -at_least(-at_least(position, low), -high)
+    return -at_least(-at_least(position, low), -high)  # type: ignore[no-any-return]
 
 
 def _symbolic_range(item: slice, size: int) -> tuple[int, int, int]:

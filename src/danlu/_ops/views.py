@@ -39,7 +39,7 @@ def view(
         if type(n) is not int:
             break
     else:
-        if shape and size is dtype is None:
+        if shape and size is None and dtype is None:
             return bind(views.Reshape, (input,), (shape,))
     if shape and isinstance(shape[0], dtypes.dtype):
         dtype = shape[0]

@@ -59,7 +59,10 @@ def _is_eligible(x: Any) -> bool:
 
 def _cast(x: Any, dtype: dtypes.dtype | None) -> Any:
     """`x` in `dtype`, or with None in the 16-bit type of its device, if autocast applies to it."""
-    if not _is_eligible(x) or x._spec.dtype is (dtype := dtype or _state.narrow[x.device.type]):
+    if not _is_eligible(x):
+        return x
+    dtype = dtype or _state.narrow[x.device.type]
+    if x._spec.dtype is dtype:
         return x
     if local.mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
         return cast(x, dtype)

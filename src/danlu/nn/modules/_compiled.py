@@ -24,7 +24,7 @@ class CompiledModule(Module):
     __slots__ = ("_forward", "_graph", "_orig_mod")
 
     _graph: Compiled
-    _orig_mod: Module
+    _orig_mod: Any
 
     def __init__(self, module: Module, graph: Compiled) -> None:
         for name, value in {"__dict__": vars(module), "_orig_mod": module, "_graph": graph, "_forward": graph}.items():
@@ -83,7 +83,7 @@ class CompiledModule(Module):
         return len(self._orig_mod)
 
     def __iter__(self) -> Any:
-        return iter(self._orig_mod)  # type: ignore[call-overload]
+        return iter(self._orig_mod)
 
     def __bool__(self) -> bool:
         return bool(self._orig_mod)
