@@ -7,7 +7,9 @@ CXX_FILES = $(shell find native tests benchmarks -name '*.h' -o -name '*.cpp')
 
 # CMake looks for ninja on the path. `wheel.cmake=false` leaves the compiling to the `build` target.
 export PATH := $(BIN):$(PATH)
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --config-settings=wheel.cmake=false --editable
+# Python compiles what it imports, once. The tests start hundreds of processes, and import little of what is installed.
+unexport PYTHONDONTWRITEBYTECODE
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
 .PHONY: build demo test test-gpu lint format dist clean
 .NOTPARALLEL:

@@ -179,7 +179,10 @@ def test_launch_shares_out_the_cores_and_leaves_no_process_behind(tmp_path, fate
         assert until(lambda: len(list(tmp_path.glob("*.ids"))) == 2)
         if fate != "fail":
             launcher.send_signal(signal.SIGKILL if fate == "kill" else signal.SIGINT)
-        errors = launcher.communicate(timeout=60)[1]
+        try:
+            errors = launcher.communicate(timeout=60)[1]
+        finally:
+            launcher.kill()
     assert launcher.returncode == code and (fate != "fail" or "rank 1 ended with exit code 7" in errors)
     for path in tmp_path.glob("*.ids"):
         *pids, cores, threads = map(int, path.read_text().split())

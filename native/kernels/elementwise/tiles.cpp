@@ -14,7 +14,13 @@ void copy_row(const T* source, T* target, int64_t count) {
     std::memcpy(target, source, count * sizeof(T));
     return;
   }
+  constexpr int n = kLanes<T>;
   int64_t i = 0;
+  for (; i + 4 * n <= count; i += 4 * n) {  // Loads first: a load waits for an earlier store at a like address.
+    const Vec<T> a = load(source + i), b = load(source + i + n), c = load(source + i + 2 * n),
+                 d = load(source + i + 3 * n);
+    store(target + i, a), store(target + i + n, b), store(target + i + 2 * n, c), store(target + i + 3 * n, d);
+  }
   for (; i + kLanes<T> <= count; i += kLanes<T>) store(target + i, load(source + i));
   if (i < count) store_partial(target + i, load_partial(source + i, count - i), count - i);
 }

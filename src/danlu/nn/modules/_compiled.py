@@ -41,7 +41,7 @@ class CompiledModule(Module):
         return self._graph.explain()  # type: ignore[no-any-return]
 
     def _run_through(self, make: Callable[[Module], Compiled]) -> Module:
-        return self._orig_mod._run_through(make)
+        return self._orig_mod._run_through(make)  # type: ignore[no-any-return]
 
     def train(self, mode: bool = True) -> Any:
         self._orig_mod.train(mode)

@@ -84,7 +84,7 @@ def _without_area(target: Any) -> str | None:
 
 def _file_name(dataset: Any, index: int) -> str:
     if isinstance(dataset, VOCDetection):
-        return os.path.basename(dataset.images[index])
+        return os.path.basename(str(dataset.images[index]))
     return str(dataset.coco.imgs[dataset.ids[index]]["file_name"])
 
 
