@@ -4,6 +4,7 @@ cmake_minimum_required(VERSION 3.18...3.31)
 project(danlu LANGUAGES CXX)
 
 option(DANLU_WERROR "Treat compiler warnings as errors" OFF)
+set(DANLU_ISAS all CACHE STRING "all, runnable (on this machine), best (for it), or some of baseline, avx2, avx512")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
@@ -22,15 +23,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-# native/detect/features.cpp tests for exactly the features that these flags allow.
-set(isas baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
-  list(APPEND isas avx2 avx512)
-  set(flags_baseline -O2)  # Here it serves only CPUs from before 2013, and -O3 takes far longer to compile.
-endif()
-# Dot products of bfloat16 are not among them: the microkernel asks for those at run time.
-set(flags_avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2)
-set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+include(native/detect/isas.cmake)
+list(JOIN chosen_isas " " built)
+message(STATUS "danlu's instruction sets: ${built}")
 
 add_library(settings INTERFACE)
 target_include_directories(settings INTERFACE native)
@@ -60,8 +55,9 @@ if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
   target_precompile_headers(bindings PRIVATE <nanobind/nanobind.h> ${standard_headers})
 endif()
 
+# Every instruction set has its targets, chosen or not, so that a change of DANLU_ISAS compiles nothing twice.
 foreach(isa IN LISTS isas)
-  add_library(kernels_${isa} OBJECT ${kernel_sources})
+  add_library(kernels_${isa} OBJECT EXCLUDE_FROM_ALL ${kernel_sources})
   target_link_libraries(kernels_${isa} PRIVATE settings)
   target_compile_options(kernels_${isa} PRIVATE ${flags_${isa}})
   if(standard_headers)
@@ -71,9 +67,14 @@ foreach(isa IN LISTS isas)
   nanobind_add_module(_${isa} NB_STATIC NB_SUPPRESS_WARNINGS native/bindings/module.cpp)
   target_compile_definitions(_${isa} PRIVATE DANLU_MODULE=_${isa})
   target_link_libraries(_${isa} PRIVATE settings runtime bindings kernels_${isa})
-  install(TARGETS _${isa} LIBRARY DESTINATION danlu/_native)
+  if(isa IN_LIST chosen_isas)
+    install(TARGETS _${isa} LIBRARY DESTINATION danlu/_native)
+  else()
+    set_target_properties(_${isa} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endforeach()
 
 Python_add_library(_features MODULE WITH_SOABI native/detect/features.cpp)
 target_link_libraries(_features PRIVATE settings)
+target_compile_definitions(_features PRIVATE DANLU_BUILT_ISAS="${built}")
 install(TARGETS _features LIBRARY DESTINATION danlu/_native)

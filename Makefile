@@ -1,6 +1,8 @@
 # Each target first sets up what it needs in .venv, and rebuilds only the native code that changed.
 PYTHON ?= python3
 WORKERS ?= 2
+# The instruction sets to build: all, runnable (on this machine), best (for it), or a list such as baseline,avx2.
+DANLU_ISAS ?=
 BIN := $(CURDIR)/.venv/bin
 BUILD := build/make
 CXX_FILES = $(shell find native tests benchmarks -name '*.h' -o -name '*.cpp')
@@ -14,11 +16,15 @@ INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-versi
 .PHONY: build demo test test-gpu lint format dist clean
 .NOTPARALLEL:
 
-build: $(BUILD)/build.ninja
+# WERROR stays as it was last set, so that `make lint` and `make test` do not rebuild after each other.
+build: .venv/has-build
+	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python \
+		'-DDANLU_ISAS=$(or $(DANLU_ISAS),runnable)' $(if $(WERROR),-DDANLU_WERROR=$(WERROR))
 	$(BIN)/cmake --build $(BUILD) --parallel $(shell getconf _NPROCESSORS_ONLN)
 	$(BIN)/cmake --install $(BUILD) --prefix src
 
-demo: build
+demo:
+	$(MAKE) build 'DANLU_ISAS=$(or $(DANLU_ISAS),best)'
 	$(BIN)/danlu demo
 
 test: build .venv/has-test
@@ -47,7 +53,7 @@ format: build .venv/has-lint
 	$(BIN)/clang-format -i $(CXX_FILES)
 
 dist: .venv/has-build
-	$(BIN)/python -m build
+	DANLU_ISAS=all $(BIN)/python -m build
 
 clean:
 	rm -rf build dist src/danlu/_native/*.so
@@ -58,10 +64,3 @@ $(BIN)/python:
 .venv/has-%: pyproject.toml | $(BIN)/python
 	$(INSTALL) '.[$*]'
 	touch $@
-
-# WERROR stays as it was last set, so that `make lint` and `make test` do not rebuild after each other.
-$(BUILD)/build.ninja: .venv/has-build $(if $(WERROR),always)
-	$(BIN)/cmake -S . -B $(BUILD) -G Ninja -DPython_EXECUTABLE=$(BIN)/python $(if $(WERROR),-DDANLU_WERROR=$(WERROR))
-	touch $@
-
-.PHONY: always

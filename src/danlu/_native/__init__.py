@@ -6,6 +6,7 @@
 import os
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from types import ModuleType
 
 
@@ -20,14 +21,21 @@ def _load(name: str) -> ModuleType:
         ) from error
 
 
-def _choose(available: tuple[str, ...]) -> str:
-    asked = os.environ.get("DANLU_ISA", "").strip().lower() or available[-1]
-    if asked not in available:
+def _choose(supported: list[str], built: list[str]) -> str:
+    asked = os.environ.get("DANLU_ISA", "").strip().lower()
+    if asked and asked not in supported:
         raise ImportError(
-            f"DANLU_ISA asks for {asked!r}, but this machine runs only {', '.join(available)}. "
+            f"DANLU_ISA asks for {asked!r}, but this machine runs only {', '.join(supported)}. "
             "Set it to one of those, or unset it to get the fastest."
         )
-    return asked
+    for name in [asked] if asked else reversed(supported):
+        if name in built:
+            return name
+    need = f"DANLU_ISA asks for {asked!r}" if asked else f"this machine runs only {', '.join(supported)}"
+    raise ImportError(
+        f"{need}, but this build of danlu holds {', '.join(built) or 'no instruction set'}. "
+        "Build or install it again with DANLU_ISAS=all in the environment."
+    )
 
 
 def _adopt(module: ModuleType) -> None:
@@ -38,6 +46,10 @@ def _adopt(module: ModuleType) -> None:
                 sys.modules[f"{__name__}.{name}"] = value
 
 
-available_isas: tuple[str, ...] = _load("features").supported_isas()
-isa = _choose(available_isas)
+_features = _load("features")
+_supported = _features.supported.split()
+# A module that the last build does not name was left by an earlier one, and may not fit the Python code any more.
+_built = [name for name in _features.built.split() if find_spec(f"{__name__}._{name}")]
+available_isas = tuple(name for name in _supported if name in _built)
+isa = _choose(_supported, _built)
 _adopt(_load(isa))

@@ -5,7 +5,7 @@ isa: str
 """The instruction set in use: "baseline", "avx2" or "avx512"."""
 
 available_isas: tuple[str, ...]
-"""The instruction sets that this machine runs, from slowest to fastest."""
+"""The instruction sets that this build holds and this machine runs, from slowest to fastest."""
 
 @final
 class Memory:
