@@ -33,6 +33,28 @@ _FILES = {"/": ("page.html", "text/html"), "/page.js": ("page.js", "text/javascr
 _POLICY = "default-src 'self'; img-src 'self' blob: data:; style-src 'unsafe-inline'; frame-ancestors 'none'"
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
+_OF_A_MODEL = [
+    ("POST", "/infer", "infer"),
+    ("POST", "/classify", "classify"),
+    ("GET", "/ready", "model ready"),
+    ("GET", "/config", "configuration"),
+    ("GET", "", "metadata"),
+]
+# The method, the path and its answer. The record of the public interface reads this, without starting a server.
+ROUTES = [
+    *(
+        (method, f"/v2/models/{{name}}{version}{end}", answer)
+        for version in ("", "/versions/{version}")
+        for method, end, answer in _OF_A_MODEL
+    ),
+    ("GET", "/v2/health/live", "live"),
+    ("GET", "/v2/health/ready", "ready"),
+    ("GET", "/v2", "server"),
+    ("POST", "/v2/repository/index", "index"),
+    ("GET", "/metrics", "metrics"),
+    *(("GET", path, "file") for path in _FILES),
+]
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -85,23 +107,20 @@ class Service:
         index = [
             {"name": model.name, "version": "1", "state": "READY", "takes_images": model.preprocessing is not None}
         ]
-        routes = []
-        for prefix in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
-            routes += [
-                route(f"{prefix}/infer", self._queued("infer", self._infer), methods=["POST"]),
-                route(f"{prefix}/classify", self._queued("classify", self._classify), methods=["POST"]),
-                route(f"{prefix}/ready", self._fixed({"name": model.name, "ready": True})),
-                route(f"{prefix}/config", self._fixed(_protocol.configuration(model))),
-                route(prefix, self._fixed(_protocol.metadata(model))),
-            ]
-        routes += [
-            route("/v2/health/live", self._fixed({"live": True}, guarded=False)),
-            route("/v2/health/ready", self._fixed({"ready": True}, guarded=False)),
-            route("/v2", self._fixed(server)),
-            route("/v2/repository/index", self._fixed(index), methods=["POST"]),
-            route("/metrics", self._metrics),
-            *(route(path, self._file) for path in _FILES),
-        ]
+        answers = {
+            "infer": self._queued("infer", self._infer),
+            "classify": self._queued("classify", self._classify),
+            "model ready": self._fixed({"name": model.name, "ready": True}),
+            "configuration": self._fixed(_protocol.configuration(model)),
+            "metadata": self._fixed(_protocol.metadata(model)),
+            "live": self._fixed({"live": True}, guarded=False),
+            "ready": self._fixed({"ready": True}, guarded=False),
+            "server": self._fixed(server),
+            "index": self._fixed(index),
+            "metrics": self._metrics,
+            "file": self._file,
+        }
+        routes = [route(path, answers[answer], methods=[method]) for method, path, answer in ROUTES]
         handlers = dict.fromkeys([Refusal, 404, 405, Exception], self._refuse)
         return import_extra("starlette.applications", "serve").Starlette(routes=routes, exception_handlers=handlers)
 
