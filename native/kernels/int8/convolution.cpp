@@ -130,24 +130,67 @@ class Finish {
     if (codes_) low_ = std::clamp(low_, 0.f, 255.f), high_ = std::clamp(high_, 0.f, 255.f);
   }
 
-  // One vector of channels, of which `width` exist, for `rows` pixels.
+  // One panel, of which `width` channels exist, for `rows` pixels.
   void run(const int32_t* sums, const int32_t* totals, int64_t pixel, int64_t rows, int64_t channel,
            int64_t width) const {
-    const Ints base = simd::load(totals) * (zero - kCodeShift);
-    const Floats gain = simd::load_partial(scale_ + channel, width) * gain_;
-    const Floats shift = (bias_ ? simd::load_partial(bias_ + channel, width) * unit_ : Floats{}) + shift_;
+    const int64_t at = pixel * outputs_ + channel;
+    if (width == kPanel && codes_ && (residual_codes_ || !residual_)) {
+      const Terms terms[] = {terms_of(totals, channel, kLanes), terms_of(totals + kLanes, channel + kLanes, kLanes)};
+      return residual_ ? codes_of_panel<true>(sums, terms, at, rows) : codes_of_panel<false>(sums, terms, at, rows);
+    }
+    for (int64_t j = 0; j < width; j += kLanes) {
+      const int64_t lanes = std::min<int64_t>(kLanes, width - j);
+      any_vector(sums + j, terms_of(totals + j, channel + j, lanes), at + j, rows, lanes);
+    }
+  }
+
+  int32_t zero;
+
+ private:
+  // Of one vector of channels.
+  struct Terms {
+    Ints base;
+    Floats gain, shift;
+
+    Floats value(const int32_t* sums) const { return simd::fma(simd::convert<float>(simd::load(sums) - base), gain, shift); }
+  };
+
+  DANLU_INLINE Terms terms_of(const int32_t* totals, int64_t channel, int64_t width) const {
+    return {simd::load(totals) * (zero - kCodeShift), simd::load_partial(scale_ + channel, width) * gain_,
+            (bias_ ? simd::load_partial(bias_ + channel, width) * unit_ : Floats{}) + shift_};
+  }
+
+  // Codes in and codes out, as in all of a network's inner layers.
+  template <bool adds>
+  DANLU_INLINE void codes_of_panel(const int32_t* sums, const Terms (&terms)[2], int64_t at, int64_t rows) const {
+    const Floats low = simd::broadcast(low_), high = simd::broadcast(high_), weight = simd::broadcast(residual_gain_);
+    const int64_t stride = outputs_;  // copies, which no store of a byte can change
+    const uint8_t* const residual = residual_;
+    uint8_t* const y = y_;
+    for (int64_t row = 0; row < rows; ++row, at += stride, sums += kPanel) {
+      const auto half = [&](int i) {
+        Floats v = terms[i].value(sums + i * kLanes);
+        if constexpr (adds) v = simd::fma(simd::convert<float>(load_codes(residual + at + i * kLanes)), weight, v);
+        return simd::min_or_second(high, simd::max_or_second(low, v));
+      };
+      store_codes(y + at, half(0), half(1));
+    }
+  }
+
+  void any_vector(const int32_t* sums, const Terms terms, int64_t at, int64_t rows, int64_t width) const {
     const Floats low = simd::broadcast(low_), high = simd::broadcast(high_), weight = simd::broadcast(residual_gain_);
     const int64_t stride = outputs_;
     const uint8_t* const residual = residual_;
     uint8_t* const y = y_;
-    const auto loop = [&](bool whole, bool adds_codes, bool adds_floats, bool codes) __attribute__((always_inline)) {
-      for (int64_t row = 0, at = pixel * stride + channel; row < rows; ++row, at += stride) {
+    const bool adds_codes = residual_codes_, codes = codes_;
+    const auto loop = [&](bool whole) __attribute__((always_inline)) {
+      for (int64_t row = 0; row < rows; ++row, at += stride) {
         uint8_t part[kLanes] = {};
-        Floats v = simd::fma(simd::convert<float>(simd::load(sums + row * kPanel) - base), gain, shift);
+        Floats v = terms.value(sums + row * kPanel);
         if (adds_codes) {
           if (!whole) std::memcpy(part, residual + at, width);
           v = simd::fma(simd::convert<float>(load_codes(whole ? residual + at : part)), weight, v);
-        } else if (adds_floats) {
+        } else if (residual) {
           const float* from = reinterpret_cast<const float*>(residual) + at;
           v = simd::fma(whole ? simd::load(from) : simd::load_partial(from, width), weight, v);
         }
@@ -161,15 +204,9 @@ class Finish {
         }
       }
     };
-    if (width != kLanes) return loop(false, residual_codes_, residual, codes_);
-    if (codes_ && residual_codes_) return loop(true, true, false, true);
-    if (codes_ && !residual) return loop(true, false, false, true);
-    loop(true, residual_codes_, residual, codes_);
+    width == kLanes ? loop(true) : loop(false);
   }
 
-  int32_t zero;
-
- private:
   int64_t outputs_;
   const float *scale_, *bias_;
   const uint8_t* residual_;
@@ -259,9 +296,7 @@ class Convolution final : public Kernel {
       const int64_t channel = l_.first_channel(panel), width = l_.width(panel), run_count = l_.runs.size();
       const Block block{starts, count, l_.runs.data(), run_count, l_.steps, weights, weights + l_.panel_bytes, sums};
       l_.depthwise ? sum_depthwise_block(block, channel) : sum_block(block, header->meeting);
-      for (int64_t j = 0; j < width; j += kLanes) {
-        finish.run(sums + j, header->totals + j, first, count, channel + j, std::min<int64_t>(kLanes, width - j));
-      }
+      finish.run(sums, header->totals, first, count, channel, width);
     }
   }
 
