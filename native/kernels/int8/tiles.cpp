@@ -126,7 +126,9 @@ void sum_tiles(const Block& block) {
   const int8_t* ahead = block.ahead;
   int64_t row = 0;
   for (; block.count - row > kRows / 2; row += kRows) sum_tile<Way, kRows>(block, row, ahead);
-  for (; row < block.count; ++row) sum_tile<Way, 1>(block, row, ahead);
+  // A single row waits for its own sums, and takes about as long as half a tile.
+  if (block.count - row > 1) return sum_tile<Way, kRows / 2>(block, row, ahead);
+  if (row < block.count) sum_tile<Way, 1>(block, row, ahead);
 }
 
 }  // namespace
