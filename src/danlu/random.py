@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from danlu._core.devices import as_device, device
 from danlu._core.generator import default_generator as default_generator
 from danlu._core.generator import gpu_generators
-from danlu._ops.random import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
+from danlu._ops.seeds import get_rng_state, initial_seed, manual_seed, seed, set_rng_state
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from support.simulated_gpu import gpus
 
 import danlu
 
@@ -55,3 +56,19 @@ def test_the_default_tensor_type_sets_the_default_dtype():
         assert danlu.Tensor([1]).dtype is danlu.float64
     finally:
         danlu.set_default_tensor_type("torch.FloatTensor")
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: x.new_zeros(2, device=0),
+        lambda x: x.new_full((2,), 1.0, device=0),
+        lambda x: x.new_tensor([1.0], device=0),
+        lambda x: x.new(2, device=0),
+        lambda x: danlu.FloatTensor(2, device=0),
+        lambda x: danlu.from_dlpack(x.numpy(), device=0),
+    ],
+)
+def test_the_device_0_is_the_first_gpu_and_not_the_default(make):
+    with gpus(kernels=False):
+        assert make(danlu.ones(1)).device == danlu.device("cuda", 0)

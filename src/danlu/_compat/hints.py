@@ -4,7 +4,7 @@ from typing import Any
 
 from danlu import compiler
 from danlu._hints import ignore, unchanged
-from danlu._ops.conversion import parse_to
+from danlu._ops.conversion import asks_not_to_block, parse_to
 
 
 def no(*arguments: object) -> bool:
@@ -13,9 +13,9 @@ def no(*arguments: object) -> bool:
 
 
 def parse_module_to(*args: Any, **kwargs: Any) -> tuple[object, ...]:
-    """The (device, dtype, non_blocking, memory_format) of a call of `to`. On the CPU every copy blocks."""
+    """The (device, dtype, non_blocking, memory_format) of a call of `to`."""
     device, dtype, _, memory_format = parse_to(*args, **kwargs)
-    return device, dtype, False, memory_format
+    return device, dtype, asks_not_to_block(args, kwargs), memory_format
 
 
 _FOREIGN_DEVICE = {"is_available": no, "device_count": int, "manual_seed": ignore, "manual_seed_all": ignore}

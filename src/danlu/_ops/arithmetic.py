@@ -2,42 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import Any
 
 from danlu._core import dtypes
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
-from danlu._core.modes import local
-from danlu._core.plans import spec_of
 from danlu._core.primitive import INTEGRAL, NUMERIC, REAL_NUMERIC, Elementwise, Primitive
 from danlu._core.primitives import Add
-from danlu._core.spec import Spec, result_dtype
+from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._core.writes import bind_into
+from danlu._ops.families import apply
+from danlu._ops.operands import as_number, conjugate, result_type
 from danlu._ops.registry import DANLU, METHOD, Number, Operand, operator, python_operator, special_method
-
-Value = TypeVar("Value", bound=Operand)
-
-
-def apply(primitive: type[Primitive], inputs: tuple[Any, ...], into: Tensor | None, params: Any = ()) -> Tensor:
-    """`bind`, or `bind_into` where there is a tensor to write."""
-    return bind(primitive, inputs, params) if into is None else bind_into(into, primitive, inputs, params)
-
-
-def as_number(value: Any) -> Any:
-    """An argument that is a constant, as a Python number."""
-    if isinstance(value, Tensor) and local.mode.grad and value.requires_grad:
-        raise TypeError("expected a number, but got a tensor that requires grad, whose gradient would be lost.")
-    return value.item() if isinstance(value, (Tensor, np.generic)) else value
-
-
-def conjugate(x: Value) -> Value:
-    """The complex conjugate of a tensor or a number. For complex f, the gradient is g times the conjugate of f'."""
-    if isinstance(x, Tensor) and not x._spec.dtype.is_complex:
-        return x
-    return x.conj() if isinstance(x, Tensor) else x.conjugate()  # type: ignore[return-value]
 
 
 class AddScaled(Elementwise):
@@ -251,10 +228,6 @@ def _factor(value: Any, *operands: Operand) -> Any:
     if common._category in INTEGRAL and isinstance(value, (float, complex)):
         raise RuntimeError(f"the factor {value} must be an integer for tensors of {common}.")
     return bool(value) if common is dtypes.bool else value
-
-
-def result_type(*operands: Operand) -> dtypes.dtype:
-    return result_dtype(*map(spec_of, operands))
 
 
 @operator(DANLU, name="result_type")

@@ -11,9 +11,10 @@ from typing import Any
 from danlu._core import dtypes
 from danlu._core.geometry import as_size, as_sizes, wrap_dim
 from danlu._core.tensor import Tensor
-from danlu._ops.creation import Sizes, full
+from danlu._ops.creation import full
 from danlu._ops.joining import cat, stack, tensor_list
 from danlu._ops.lines import laid_along, lifted
+from danlu._ops.operands import Sizes
 from danlu._ops.padding import constant_pad_nd
 from danlu._ops.registry import DANLU, METHOD, operator, publish
 

@@ -15,11 +15,10 @@ from danlu._core.modes import local
 from danlu._core.primitive import FLOATS, Call, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.dropout import Dropout, as_signed
+from danlu._ops.dropout import Dropout, as_signed, threshold_for
+from danlu._ops.operands import Values
 from danlu._ops.registry import FUNCTIONAL, operator
 from danlu._ops.selection import where
-
-Values = Any  # a tensor or an array: the formulas here serve both
 
 _DRAWN_TOGETHER = 64  # queries
 
@@ -35,7 +34,7 @@ class Options(NamedTuple):
     def dropout_params(self) -> dict[str, Any]:
         """As `Dropout` takes them."""
         scale = 1 / (1 - self.dropout) if self.dropout < 1 else 0.0
-        return {"threshold": min(round(self.dropout * 2**32), 2**32 - 1), "scale": scale}
+        return {"threshold": threshold_for(self.dropout), "scale": scale}
 
 
 def _drawn_shape(q: Values, k: Values) -> Shape:

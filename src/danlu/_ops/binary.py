@@ -12,8 +12,8 @@ from danlu._core.dtypes import Category
 from danlu._core.primitive import FLOATS, REALS, Elementwise, Kind, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply, conjugate, result_type
-from danlu._ops.logic import Pairwise, binary
+from danlu._ops.families import Pairwise, apply, binary
+from danlu._ops.operands import conjugate, result_type
 from danlu._ops.registry import DANLU, METHOD, Operand, in_place, operator, publish, returns
 from danlu._ops.selection import where
 

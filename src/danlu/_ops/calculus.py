@@ -10,17 +10,13 @@ from danlu._core.geometry import wrap_dim, wrap_dims
 from danlu._core.primitive import NUMERIC, require
 from danlu._core.tensor import Tensor
 from danlu._ops.joining import cat
+from danlu._ops.lines import laid_along
 from danlu._ops.registry import DANLU, Number, operator
 
 
 def _part(x: Tensor, dim: int, start: int | None, stop: int | None) -> Tensor:
     """x[start:stop] along `dim`, which is negative."""
     return x[(..., slice(start, stop), *[slice(None)] * (-dim - 1))]
-
-
-def _along(points: Tensor, dim: int) -> Tensor:
-    """A vector, shaped so that it runs along the negative `dim`."""
-    return points.reshape(points.shape[0], *[1] * (-dim - 1))
 
 
 def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> tuple[Tensor, int]:
@@ -37,7 +33,7 @@ def _trapezoids(y: Tensor, x: Tensor | None, dx: Number | None, dim: int) -> tup
     if x.ndim == 1:
         if x.shape[0] != y.shape[dim]:
             raise RuntimeError(f"x holds {x.shape[0]} points, but y has {y.shape[dim]} along that dimension.")
-        x = _along(x, dim)
+        x = laid_along(x, 0, -dim)
     x = x[(None,) * max(y.ndim - x.ndim, 0)]
     return heights * (_part(x, dim, 1, None) - _part(x, dim, None, -1)) / 2, dim
 
@@ -65,7 +61,7 @@ def _derivative(f: Tensor, spacing: Any, dim: int, edge_order: int) -> Tensor:
     if isinstance(spacing, Tensor) and spacing.ndim:
         if spacing.shape != (f.shape[dim],):
             raise RuntimeError(f"{f.shape[dim]} samples need as many coordinates, not {tuple(spacing.shape)}.")
-        spacing = _along(spacing[1:] - spacing[:-1], dim)
+        spacing = laid_along(spacing[1:] - spacing[:-1], 0, -dim)
         share = spacing[:-1] / (spacing[:-1] + spacing[1:])
         first_share, last_share = share[:1], share[-1:]
     slopes = (_part(f, dim, 1, None) - _part(f, dim, None, -1)) / spacing

@@ -10,8 +10,8 @@ from danlu._core.dispatch import bind
 from danlu._core.primitive import REALS, Elementwise, require
 from danlu._core.tensor import Tensor
 from danlu._core.writes import assign
+from danlu._ops.families import unary
 from danlu._ops.registry import DANLU, METHOD, Operand, attribute, operator, publish
-from danlu._ops.unary import unary
 from danlu._ops.views import view_as_real
 
 

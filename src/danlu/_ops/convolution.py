@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -20,12 +20,10 @@ from danlu._core.primitive import Call, Primitive
 from danlu._core.primitives import clone
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import conjugate
+from danlu._ops.operands import Sizes, conjugate, per_axis
 from danlu._ops.products import require_one_dtype
 from danlu._ops.registry import DANLU, FUNCTIONAL, operator
 from danlu._ops.views import permute, squeeze, unsqueeze
-
-Sizes = int | Sequence[int]
 
 
 class Sliding(NamedTuple):
@@ -232,15 +230,6 @@ def weight_gradient(output: Tensor, x: Tensor, kernel: Shape, sliding: Sliding) 
     return bind(ConvolutionWeight, (output, x), (kernel, sliding))
 
 
-def _per_dimension(name: str, value: Sizes, dims: int, least: int) -> Shape:
-    sizes = as_sizes(value)
-    if len(sizes) not in (1, dims):
-        raise RuntimeError(f"{name} takes one integer or {dims}, but got {sizes}.")
-    if min(sizes) < least or max(sizes) >= 2**31:
-        raise RuntimeError(f"{name} must be at least {least} and under 2**31, but is {value}.")
-    return sizes * (dims // len(sizes))
-
-
 @lru_cache(maxsize=1024, typed=True)
 def _parse(
     dims: int, weight: Shape, stride: Sizes, padding: Sizes | str, dilation: Sizes, groups: int, extra: Sizes | None
@@ -250,9 +239,9 @@ def _parse(
         raise RuntimeError(f"the weight must have {dims + 2} dimensions, but its shape is {weight}.")
     if (groups := as_size(groups)) < 1:
         raise RuntimeError(f"groups must be positive, but is {groups}.")
-    strides, dilations = _per_dimension("stride", stride, dims, 1), _per_dimension("dilation", dilation, dims, 1)
+    strides, dilations = per_axis("stride", stride, dims, 1), per_axis("dilation", dilation, dims, 1)
     if not isinstance(padding, str) or extra is not None:
-        before = after = _per_dimension("padding", padding, dims, 0)  # type: ignore[arg-type]
+        before = after = per_axis("padding", padding, dims, 0)
     elif padding == "valid":
         before = after = (0,) * dims
     elif padding != "same":
@@ -263,7 +252,7 @@ def _parse(
         totals = [(size - 1) * d for size, d in zip(weight[2:], dilations, strict=True)]
         before, after = tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
     if extra is not None:
-        extras = _per_dimension("output_padding", extra, dims, 0)
+        extras = per_axis("output_padding", extra, dims, 0)
         if any(e >= max(s, d) for e, s, d in zip(extras, strides, dilations, strict=True)):
             raise RuntimeError(
                 f"output_padding {extras} must be less than the stride {strides} or the dilation {dilations}."

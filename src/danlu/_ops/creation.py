@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from danlu._core import devices, dispatch, dtypes, primitives
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.devices import DeviceLike, as_device
@@ -19,12 +17,10 @@ from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec, contiguous
 from danlu._core.tensor import Tensor
 from danlu._core.writes import assign
-from danlu._ops.arithmetic import as_number
+from danlu._ops.operands import Sizes, as_number, given_size, number_for, plain_number
 from danlu._ops.registry import DANLU, METHOD, Number, Operand, operator, publish
-from danlu._ops.selection import number_for
 
 DtypeLike = dtypes.dtype | type | None
-Sizes = int | Sequence[int]
 
 
 def new_spec(
@@ -68,13 +64,6 @@ def _check_layout(layout: devices.layout | None) -> None:
 
 def finished(result: Tensor, requires_grad: bool) -> Tensor:
     return result.requires_grad_() if requires_grad else result
-
-
-def given_size(sizes: tuple[Any, ...], size: Sizes | None) -> tuple[int, ...]:
-    """The shape from `f(2, 3)`, `f((2, 3))` or `f(size=(2, 3))`."""
-    if (size is None) != bool(sizes):
-        raise TypeError("the size must be given once, one by one or as a sequence.")
-    return as_sizes(*sizes) if size is None else as_sizes(size)
 
 
 def _family(name: str, contents: str, make: Callable[[Spec], Tensor]) -> None:
@@ -124,7 +113,8 @@ def _family(name: str, contents: str, make: Callable[[Spec], Tensor]) -> None:
         requires_grad: bool = False,
         pin_memory: bool = False,
     ) -> Tensor:
-        spec = new_spec(given_size(sizes, size), dtype or input.dtype, device or input._spec.device, layout)
+        place = input._spec.device if device is None else device
+        spec = new_spec(given_size(sizes, size), dtype or input.dtype, place, layout)
         return finished(make(spec), requires_grad)
 
     plain.__doc__ = f"A tensor of {contents}."
@@ -138,10 +128,6 @@ def _family(name: str, contents: str, make: Callable[[Spec], Tensor]) -> None:
 _family("empty", "uninitialised values", dispatch.empty)
 _family("zeros", "zeros", lambda spec: bind(primitives.Fill, (0,), (spec,)))
 _family("ones", "ones", lambda spec: bind(primitives.Fill, (1,), (spec,)))
-
-
-def _number(value: Any) -> Any:
-    return value.item() if isinstance(value, (Tensor, np.generic)) else value
 
 
 def _natural_dtype(*values: Any) -> dtypes.dtype:
@@ -196,9 +182,8 @@ def new_full(
     pin_memory: bool = False,
 ) -> Tensor:
     """`full` with this tensor's dtype and device."""
-    return _filled(
-        new_spec(size, dtype or input.dtype, device or input._spec.device, layout), fill_value, requires_grad
-    )
+    place = input._spec.device if device is None else device
+    return _filled(new_spec(size, dtype or input.dtype, place, layout), fill_value, requires_grad)
 
 
 @operator(DANLU)
@@ -276,7 +261,7 @@ def arange(
     bounds: tuple[Any, Any, Any] = (0, start, step) if end is None else (0 if start is None else start, end, step)
     first, last, by = bounds
     if not (exact := type(first) is type(last) is type(by) is int):
-        first, last, by = map(_number, bounds)
+        first, last, by = map(plain_number, bounds)
         exact = not any(isinstance(value, float) for value in (first, last, by))
     if by == 0 or not (exact or all(map(math.isfinite, (first, last, by)))) or (last - first) * by < 0:
         raise RuntimeError(f"there is no range from {first} to {last} in steps of {by}.")
@@ -290,7 +275,7 @@ def arange(
 @operator(DANLU, name="range")
 def closed_range(start: Operand, end: Operand, step: Operand = 1, *, dtype: DtypeLike = None, **options: Any) -> Tensor:
     """The retired form of `arange` that includes `end`, and gives floats."""
-    first, last, by = map(_number, (start, end, step))
+    first, last, by = map(plain_number, (start, end, step))
     beyond = first + (math.floor((last - first) / by) + 0.5) * by if by else last
     return arange(first, beyond, by, dtype=dtype or dtypes.get_default_dtype(), **options)
 
@@ -322,7 +307,7 @@ def linspace(
     pin_memory: bool = False,
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
-    first, last = _number(start), _number(end)
+    first, last = plain_number(start), plain_number(end)
     spec = new_spec((as_size(steps),), dtype or _natural_dtype(first, last, 0.0), device, layout)
     if not spec.dtype._differentiable:
         first, last = int(first), int(last)
@@ -343,7 +328,7 @@ def logspace(
     pin_memory: bool = False,
 ) -> Tensor:
     """`base` to the powers that `linspace` gives."""
-    first, last = _number(start), _number(end)
+    first, last = plain_number(start), plain_number(end)
     kind = as_dtype(dtype) if dtype else _natural_dtype(first, last, 0.0)
     if not kind._differentiable:
         first, last = int(first), int(last)
@@ -373,7 +358,7 @@ def _fill(input: Tensor, value: Operand) -> Tensor:
         if value.ndim:
             raise RuntimeError(f"the value must have no dimensions, but its shape is {tuple(value.shape)}.")
         return assign(input, value)
-    return assign(input, number_for(_number(value), input._spec.dtype))
+    return assign(input, number_for(plain_number(value), input._spec.dtype))
 
 
 @operator(DANLU)

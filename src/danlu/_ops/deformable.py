@@ -19,9 +19,8 @@ from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.creation import arange
 from danlu._ops.joining import stack
+from danlu._ops.operands import Values
 from danlu._ops.products import require_one_dtype
-
-Values = Any  # a tensor or an array: the formulas here serve both
 
 
 class Deformation(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 
 from danlu._core.devices import DeviceLike
 from danlu._core.tensor import Tensor
-from danlu._ops.conversion import exported
 from danlu._ops.from_data import as_tensor
+from danlu._ops.host_values import exported
 from danlu._ops.registry import DANLU, method, operator
 
 _CPU = (1, 0)  # DLPack's device type and index
@@ -65,4 +65,4 @@ def from_dlpack(ext_tensor: Any, *, device: DeviceLike = None, copy: bool | None
     array = np.from_dlpack(_Capsule(ext_tensor) if bare else ext_tensor)
     if bare:
         array = np.asarray(_Writable(array))
-    return as_tensor(array, device=device or "cpu").to(copy=bool(copy))
+    return as_tensor(array, device="cpu" if device is None else device).to(copy=bool(copy))

@@ -55,6 +55,11 @@ class Dropout(Primitive):
         return bind(Dropout, (g, key, counter), (threshold, scale))
 
 
+def threshold_for(p: float) -> int:
+    """The 32-bit word below which a share p of all words lie."""
+    return min(round(p * 2**32), 2**32 - 1)
+
+
 def as_signed(value: int) -> int:
     """The same 64 bits, as a kernel's integer argument."""
     return value - 2**64 if value >= 2**63 else value
@@ -67,7 +72,7 @@ def _masked(input: Tensor, p: float, scale: float, by_channel: bool) -> Tensor:
             raise RuntimeError(f"dropping channels needs (batch, channels, ...), but the shape is {input._spec.shape}.")
         return input * _masked(input.new_ones((*input.shape[:2], *[1] * (input.ndim - 2))), p, scale, False)
     key, counter = generator_of(input._spec.device).reserve(0 if input.is_meta else _counters_for(input._spec.numel))
-    params = (min(round(p * 2**32), 2**32 - 1), scale)
+    params = (threshold_for(p), scale)
     return bind(Dropout, (require_inexact(input), as_signed(key), as_signed(counter)), params)
 
 

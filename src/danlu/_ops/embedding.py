@@ -10,9 +10,9 @@ from danlu._core.geometry import as_size
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
 from danlu._ops.creation import arange
 from danlu._ops.entries import IndexAdd, index_add, index_select
+from danlu._ops.families import apply
 from danlu._ops.gathering import added_to_zeros, check_index_dtype, checked_index, gather, scatter_reduce
 from danlu._ops.joining import cat
 from danlu._ops.padding import constant_pad_nd

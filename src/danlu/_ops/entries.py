@@ -11,13 +11,14 @@ from danlu._core.geometry import as_size, replaced
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
+from danlu._ops.families import apply
 from danlu._ops.gathering import added_to_zeros, check_index_dtype, checked_index, scatter_reduce
 from danlu._ops.indexing import Index, IndexPut, nonzero
 from danlu._ops.joining import cat
 from danlu._ops.lines import as_lines, laid_along, lifted, lowered
+from danlu._ops.operands import number_for
 from danlu._ops.registry import Number, Operand, operator
-from danlu._ops.selection import masked_fill, number_for
+from danlu._ops.selection import masked_fill
 from danlu._ops.views import broadcast_tensors
 
 

@@ -12,7 +12,7 @@ from danlu._core.primitive import REALS
 from danlu._core.primitives import full
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
+from danlu._ops.families import apply
 from danlu._ops.gathering import Scatter
 from danlu._ops.reductions import Dims, Reduction, Sum, reduce, reduced_dims, restored
 from danlu._ops.registry import Function, operator, returns

@@ -19,8 +19,8 @@ from danlu._core.spec import Spec, contiguous
 from danlu._core.tensor import Tensor
 from danlu._core.watching import obstruct, watchers
 from danlu._ops.creation import DtypeLike, finished
+from danlu._ops.operands import number_for
 from danlu._ops.registry import DANLU, METHOD, operator
-from danlu._ops.selection import number_for
 
 
 @operator(DANLU)
@@ -218,4 +218,5 @@ def new_tensor(
     input: Tensor, data: Any, *, dtype: DtypeLike = None, device: DeviceLike = None, requires_grad: bool = False
 ) -> Tensor:
     """`tensor` with this tensor's dtype and device."""
-    return tensor(data, dtype=dtype or input.dtype, device=device or input.device, requires_grad=requires_grad)
+    place = input.device if device is None else device
+    return tensor(data, dtype=dtype or input.dtype, device=place, requires_grad=requires_grad)

@@ -9,15 +9,17 @@ from danlu._core import devices, dtypes, geometry
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.geometry import as_size, replaced, wrap_dim
+from danlu._core.modes import local
 from danlu._core.primitive import Kind, Primitive
 from danlu._core.primitives import full
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply, conjugate
+from danlu._ops.families import apply
 from danlu._ops.joining import stack
 from danlu._ops.lines import as_lines, lifted, lowered, positions
+from danlu._ops.operands import conjugate, number_for
 from danlu._ops.registry import FUNCTIONAL, Operand, operator
-from danlu._ops.selection import number_for, where
+from danlu._ops.selection import where
 
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
 
@@ -133,12 +135,35 @@ class ScatterProduct(Scatter):
         return bind(ScatterProduct, (g, index, conjugate(src)), (dim,))
 
     def gradient_src(self, g: Tensor, x: Tensor, index: Tensor, src: Tensor, dim: int) -> Tensor:  # type: ignore[override]
-        # The product of the other factors: that of the non-zero ones, unless another one is zero.
+        if local.mode.grad:
+            return gather(g, dim, index) * conjugate(gather(x, dim, index) * _products_of_others(src, index, dim))
+        # Cheaper, but right to first order only: the product of the non-zero factors, unless another one is zero.
         is_zero = src == 0
         safe = where(is_zero, 1, src)
         others = gather(bind(ScatterProduct, (x, index, safe), (dim,)), dim, index) / safe
         zeros = gather(added_to_zeros(x._spec, dim, index, is_zero.long()), dim, index)
         return where(zeros > is_zero, 0, gather(g, dim, index) * conjugate(others))
+
+
+def _products_of_others(src: Tensor, index: Tensor, dim: int) -> Tensor:
+    """For each factor, the product of the others that go to its place. Nothing is divided, so any may be zero.
+
+    Sorted by place, those are its neighbours. Their products, on one side and on the other, grow by doubling.
+    """
+    places, order = index.sort(dim)
+    factors, position, count = gather(src, dim, order), positions(index, dim), index.shape[dim]
+
+    def shifted(values: Tensor, steps: int) -> Tensor:
+        together = (position >= steps) & (position < count + steps) & (places.roll(steps, dim) == places)
+        return where(together, values.roll(steps, dim), 1)
+
+    def on_side(steps: int) -> Tensor:
+        product = shifted(factors, steps)
+        while abs(steps) < count - 1:
+            product, steps = product * shifted(product, steps), 2 * steps
+        return product
+
+    return gather(on_side(1) * on_side(-1), dim, order.argsort(dim))
 
 
 class ScatterMaximum(Scatter):

@@ -16,10 +16,11 @@ from danlu._core.primitives import cast, full
 from danlu._core.spec import Spec, Unknown
 from danlu._core.tensor import Tensor
 from danlu._core.writes import assign
-from danlu._ops.arithmetic import apply
+from danlu._ops.families import apply
 from danlu._ops.from_data import as_tensor
+from danlu._ops.operands import number_for
 from danlu._ops.registry import DANLU, METHOD, Operand, method, operator
-from danlu._ops.selection import Where, number_for
+from danlu._ops.selection import Where
 from danlu._ops.view_primitives import Expand, Select, Slice, Unsqueeze, at_least
 
 Indices = Sequence[Tensor | None]  # for the leading dimensions; None takes a whole one

@@ -45,7 +45,7 @@ attach("__new__", staticmethod(_new_tensor))
 @operator(METHOD)
 def new(input: Tensor, *args: Any, device: DeviceLike = None, size: Any = None) -> Tensor:
     """A tensor of this one's dtype and device: uninitialised from sizes, or from a sequence of values."""
-    return _construct(input.dtype, args, device or input.device, size)
+    return _construct(input.dtype, args, input.device if device is None else device, size)
 
 
 @operator(METHOD)
@@ -68,7 +68,7 @@ class TensorType(type):
     is_cuda = is_sparse = False
 
     def __call__(cls, *args: Any, device: DeviceLike = None, size: Any = None) -> Tensor:
-        return _construct(cls.dtype, args, device or ("cuda" if cls.is_cuda else "cpu"), size)
+        return _construct(cls.dtype, args, ("cuda" if cls.is_cuda else "cpu") if device is None else device, size)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, Tensor) and (instance.dtype, instance.is_cuda) == (cls.dtype, cls.is_cuda)
@@ -101,7 +101,7 @@ def _type(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     if dtype is None:
         name = next((name for name, kind in LEGACY_NAMES.items() if kind is input.dtype), input.dtype._name.title())
         return f"torch.{'' if input.is_cpu else input.device.type + '.'}{name}Tensor"
-    return input.to(dtype) if isinstance(dtype, dtypes.dtype) else input.to(*_read_type(dtype))
+    return input.to(*((dtype,) if isinstance(dtype, dtypes.dtype) else _read_type(dtype)), non_blocking=non_blocking)
 
 
 @operator(DANLU)

@@ -10,34 +10,13 @@ from danlu._core import dtypes
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.plans import spec_of
-from danlu._core.primitive import ALL, INTEGRAL, REALS, Elementwise, Primitive
+from danlu._core.primitive import ALL, INTEGRAL, REALS, Elementwise
 from danlu._core.primitives import cast
 from danlu._core.spec import Spec, result_dtype
 from danlu._core.tensor import Tensor
 from danlu._core.writes import bind_into
-from danlu._ops.registry import DANLU, METHOD, Function, Operand, operator, publish, python_operator, special_method
-from danlu._ops.unary import unary
-
-
-def binary(primitive: type[Primitive], *names: str, inplace: bool = True) -> Function:
-    """Publish a primitive of two inputs under `names`, by default its own."""
-
-    def function(input: Operand, other: Operand, *, into: Any = None) -> Tensor:
-        return bind(primitive, (input, other)) if into is None else bind_into(into, primitive, (input, other))
-
-    names = names or (primitive.name,)
-    function.__name__, function.__doc__ = names[0], f"Element by element: {primitive.__doc__}"
-    publish(function, DANLU | METHOD, *names, inplace=inplace)
-    return function
-
-
-class Pairwise(Elementwise):
-    """A function of two inputs that NumPy has under the name `ufunc`."""
-
-    ufunc: str
-
-    def compute(self, xp: ArrayModule, a: Array, b: Array) -> Array:
-        return getattr(xp, self.ufunc)(a, b)
+from danlu._ops.families import Pairwise, binary, unary
+from danlu._ops.registry import DANLU, METHOD, Operand, operator, publish, python_operator, special_method
 
 
 class Predicate(Elementwise):

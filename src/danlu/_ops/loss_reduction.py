@@ -7,16 +7,23 @@ import warnings
 from danlu._core.tensor import Tensor
 
 
+def retired_reduction(size_average: bool | None, reduce: bool | None, stacklevel: int | None) -> str:
+    """The reduction that the two retired flags stand for; None counts as true. With a `stacklevel` it warns."""
+    averages, reduces = (flag is None or flag for flag in (size_average, reduce))
+    reduction = ("mean" if averages else "sum") if reduces else "none"
+    if stacklevel is not None:
+        warnings.warn(f"size_average and reduce are retired. Pass reduction={reduction!r}.", stacklevel=stacklevel + 1)
+    return reduction
+
+
 def chosen_reduction(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
     """One of "none", "mean" and "sum", from `reduction` or from the two retired arguments, which overrule it."""
     if size_average is not None or reduce is not None:
-        kept, summed = reduce is not None and not reduce, size_average is not None and not size_average
-        reduction = "none" if kept else "sum" if summed else "mean"
-        warnings.warn(f"size_average and reduce are retired. Pass reduction={reduction!r}.", stacklevel=4)
-    elif reduction == "elementwise_mean":
+        return retired_reduction(size_average, reduce, stacklevel=4)
+    if reduction == "elementwise_mean":
         warnings.warn("reduction='elementwise_mean' is retired. Pass reduction='mean'.", stacklevel=4)
         return "mean"
-    elif reduction not in ("mean", "sum", "none"):
+    if reduction not in ("mean", "sum", "none"):
         raise ValueError(f"reduction must be 'none', 'mean' or 'sum', not {reduction!r}.")
     return reduction
 

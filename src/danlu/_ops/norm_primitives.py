@@ -14,8 +14,8 @@ from danlu._core.modes import local
 from danlu._core.primitive import FLOATS, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-
-Values = Any  # a tensor or an array: the formulas here serve both
+from danlu._ops.families import keeping_channels_last
+from danlu._ops.operands import Values
 
 
 class Scheme(NamedTuple):
@@ -81,8 +81,7 @@ def _gradients(dy: Values, x: Values, weight: Values, mean: Values, rstd: Values
 
 def _laid_out_like(x: Spec, scheme: Scheme) -> Spec:
     """Batch and group norm keep images and volumes channels-last."""
-    stays = not scheme.trailing and x.ndim in (4, 5) and x.is_channels_last and not x.is_contiguous
-    return x.like().channels_last() if stays else x.like()
+    return x.like() if scheme.trailing else keeping_channels_last(x.like(), x)
 
 
 def _checked(x: Spec, scheme: Scheme, **parameters: Spec | None) -> tuple[Spec, Spec, Spec]:

@@ -13,12 +13,12 @@ from danlu._core.geometry import as_sizes, replaced
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
 from danlu._ops.creation import arange
 from danlu._ops.entries import IndexAdd
+from danlu._ops.families import apply, keeping_channels_last
 from danlu._ops.gathering import added_to_zeros
+from danlu._ops.operands import number_for, plain_number
 from danlu._ops.registry import DANLU, FUNCTIONAL, Number, operator
-from danlu._ops.selection import number_for
 
 Borders = tuple[tuple[int, int], ...]  # (before, after) for each dimension; a negative width cuts
 
@@ -37,8 +37,7 @@ def _padded_spec(x: Spec, borders: Borders) -> Spec:
     shape = [size + before + after for size, (before, after) in zip(x.shape, borders, strict=True)]
     if any(size < 0 for size in shape):
         raise RuntimeError(f"the negative padding cuts more than there is: {x.shape} would become {tuple(shape)}.")
-    result = x.like(shape)
-    return result.channels_last() if x.ndim in (4, 5) and x.is_channels_last and not x.is_contiguous else result
+    return keeping_channels_last(x.like(shape), x)
 
 
 class ConstantPad(Primitive):
@@ -118,7 +117,7 @@ def _borders(input: Tensor, pad: Sequence[int]) -> Borders:
 @operator(DANLU)
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
     """Borders of `value`. `pad` holds the widths before and after the last dimension, then the one before, ..."""
-    filler = number_for(value.item() if isinstance(value, Tensor) else value, input.dtype)
+    filler = number_for(plain_number(value), input.dtype)
     return apply(ConstantPad, (input, filler), None, (_borders(input, pad),))
 
 

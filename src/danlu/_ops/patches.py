@@ -13,8 +13,8 @@ from danlu._core.geometry import Shape, as_size, as_sizes
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
-from danlu._ops.creation import Sizes
+from danlu._ops.families import apply
+from danlu._ops.operands import Sizes
 from danlu._ops.rearranging import packed
 from danlu._ops.registry import DANLU, FUNCTIONAL, operator
 

@@ -14,7 +14,7 @@ from danlu._core.sparse import SparseStorage, sparse_tensor
 from danlu._core.spec import Spec, contiguous
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor, wrap
-from danlu._ops.conversion import host_window
+from danlu._ops.host_values import host_window
 from danlu._ops.memory import bytes_of, check_inside
 from danlu._ops.registry import method
 

@@ -12,14 +12,15 @@ from danlu._core.geometry import Shape
 from danlu._core.primitive import REAL_NUMERIC, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.pooling_windows import Adaptive, PerAxis, Taps, Windows, adaptive, sliding, taps
+from danlu._ops.families import keeping_channels_last
+from danlu._ops.operands import Sizes
+from danlu._ops.pooling_windows import Adaptive, Taps, Windows, adaptive, sliding, taps
 from danlu._ops.registry import DANLU, FUNCTIONAL, publish
 
 
 def _laid_out_like(x: Spec, shape: Shape, windows: Windows, dtype: dtypes.dtype | None = None) -> Spec:
-    """Channels-last images and volumes stay so."""
-    stays = x.ndim == windows.rank + 2 > 3 and x.is_channels_last and not x.is_contiguous
-    return x.like(shape, dtype).channels_last() if stays else x.like(shape, dtype)
+    result = x.like(shape, dtype)
+    return keeping_channels_last(result, x) if x.ndim == windows.rank + 2 else result
 
 
 def _pooled(x: Spec, windows: Windows, dtype: dtypes.dtype | None = None, *, any_leading: bool = False) -> Spec:
@@ -145,10 +146,10 @@ def _publish_rank(rank: int) -> None:
 
     def max_pool(
         input: Tensor,
-        kernel_size: PerAxis,
-        stride: PerAxis | None = None,
-        padding: PerAxis = 0,
-        dilation: PerAxis = 1,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
@@ -157,10 +158,10 @@ def _publish_rank(rank: int) -> None:
 
     def max_pool_with_indices(
         input: Tensor,
-        kernel_size: PerAxis,
-        stride: PerAxis | None = None,
-        padding: PerAxis = 0,
-        dilation: PerAxis = 1,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
@@ -177,9 +178,9 @@ def _publish_rank(rank: int) -> None:
 
     def avg_pool(
         input: Tensor,
-        kernel_size: PerAxis,
-        stride: PerAxis | None = None,
-        padding: PerAxis = 0,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
         divisor_override: int | None = None,

@@ -11,8 +11,9 @@ from danlu._core.dispatch import bind
 from danlu._core.geometry import Shape, as_sizes
 from danlu._core.tensor import Tensor
 from danlu._ops.creation import arange
+from danlu._ops.operands import Sizes, per_axis
 from danlu._ops.pooling import AveragePool, MaxPool
-from danlu._ops.pooling_windows import PerAxis, per_axis, sliding
+from danlu._ops.pooling_windows import sliding
 from danlu._ops.registry import FUNCTIONAL, publish
 
 
@@ -25,7 +26,7 @@ def _require_rank(x: Tensor, rank: int) -> None:
 
 def _publish_lp_pool(rank: int) -> None:
     def lp_pool(
-        input: Tensor, norm_type: float, kernel_size: PerAxis, stride: PerAxis | None = None, ceil_mode: bool = False
+        input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
     ) -> Tensor:
         """(sum of x^p)^(1/p) over each window. A window that `ceil_mode` cuts counts as if it were whole."""
         windows = sliding(rank, kernel_size, stride, 0, 1, ceil_mode)
@@ -42,9 +43,7 @@ def _publish_lp_pool(rank: int) -> None:
     publish(lp_pool, FUNCTIONAL, f"lp_pool{rank}d")
 
 
-def _unpooled_sizes(
-    x: Tensor, rank: int, kernel: PerAxis, stride: PerAxis | None, padding: PerAxis, asked: Any
-) -> Shape:
+def _unpooled_sizes(x: Tensor, rank: int, kernel: Sizes, stride: Sizes | None, padding: Sizes, asked: Any) -> Shape:
     kernel = per_axis("kernel_size", kernel, rank, 1)
     stride = kernel if stride is None else per_axis("stride", stride, rank, 1)
     axes = zip(x.shape[-rank:], kernel, stride, per_axis("padding", padding, rank, 0), strict=True)
@@ -63,9 +62,9 @@ def _publish_max_unpool(rank: int) -> None:
     def max_unpool(
         input: Tensor,
         indices: Tensor,
-        kernel_size: PerAxis,
-        stride: PerAxis | None = None,
-        padding: PerAxis = 0,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
         output_size: Sequence[int] | None = None,
     ) -> Tensor:
         """Zeros of the size before max pooling, with each element of `input` put back where `indices` says."""
@@ -92,7 +91,7 @@ def _fractional_starts(samples: Tensor, room: int, count: int) -> Tensor:
 
 
 def _fractional(
-    x: Tensor, rank: int, kernel: PerAxis, outputs: Any, ratio: Any, samples: Tensor | None
+    x: Tensor, rank: int, kernel: Sizes, outputs: Any, ratio: Any, samples: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     _require_rank(x, rank)
     leading, sizes = x.shape[:-rank], x.shape[-rank:]
@@ -128,8 +127,8 @@ def _fractional(
 def _publish_fractional(rank: int, always_indices: bool) -> None:
     def fractional_max_pool(
         input: Tensor,
-        kernel_size: PerAxis,
-        output_size: PerAxis | None = None,
+        kernel_size: Sizes,
+        output_size: Sizes | None = None,
         output_ratio: float | Sequence[float] | None = None,
         return_indices: bool = False,
         _random_samples: Tensor | None = None,

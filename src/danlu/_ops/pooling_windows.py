@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from danlu._core.geometry import Shape, as_size
-
-PerAxis = int | Sequence[int]
+from danlu._ops.operands import per_axis
 
 
 class Axis(NamedTuple):
@@ -85,17 +83,6 @@ class Adaptive(NamedTuple):
 
 
 Windows = Sliding | Adaptive
-
-
-def per_axis(name: str, value: Any, rank: int, least: int) -> Shape:
-    """An argument given once, or once for each of `rank` axes."""
-    values = tuple(value) if isinstance(value, Sequence) or np.ndim(value) else (value,)
-    if len(values) not in (1, rank):
-        raise RuntimeError(f"{name} must be one number, or one for each of {rank} dimensions, but is {values}.")
-    sizes = tuple(map(as_size, values)) * (rank // len(values))
-    if min(sizes) < least or max(sizes) >= 2**31:
-        raise RuntimeError(f"{name} must be at least {least} and below 2**31, but is {values}.")
-    return sizes
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -12,7 +12,7 @@ from danlu._core import dtypes
 from danlu._core.arrays import Array
 from danlu._core.devices import get_default_device
 from danlu._core.tensor import Tensor
-from danlu._ops.conversion import host_window
+from danlu._ops.host_values import host_window
 from danlu._ops.registry import DANLU, method, operator
 
 

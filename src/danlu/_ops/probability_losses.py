@@ -9,7 +9,7 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.primitive import FLOATS, Elementwise, require
 from danlu._core.tensor import Tensor
 from danlu._ops.activations import logsigmoid
-from danlu._ops.arithmetic import apply
+from danlu._ops.families import apply
 from danlu._ops.loss_reduction import chosen_reduction, reduced
 from danlu._ops.registry import FUNCTIONAL, operator
 

@@ -11,7 +11,8 @@ from danlu._core.primitive import INTEGRAL, NUMERIC, Call, Primitive, require
 from danlu._core.primitives import cast
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import add, conjugate, mul
+from danlu._ops.arithmetic import add, mul
+from danlu._ops.operands import conjugate
 from danlu._ops.registry import DANLU, FUNCTIONAL, LINALG, METHOD, Number, operator, python_operator
 from danlu._ops.selection import where
 from danlu._ops.view_primitives import Squeeze, Unsqueeze

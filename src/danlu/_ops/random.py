@@ -1,4 +1,4 @@
-"""Seeds, and tensors of random values whose distribution is given by numbers."""
+"""Tensors of random values whose distribution is given by numbers."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.devices import DeviceLike
 from danlu._core.dispatch import bind
 from danlu._core.dtypes import Category
-from danlu._core.generator import Generator, default_generator, generator_of, gpu_generators
+from danlu._core.generator import Generator, generator_of
 from danlu._core.geometry import as_size
 from danlu._core.primitive import FLOATS, INEXACT, REALS, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._core.writes import assign
 from danlu._ops import random_laws as laws
-from danlu._ops.creation import DtypeLike, Sizes, finished, given_size, like_spec, new_spec
+from danlu._ops.creation import DtypeLike, finished, like_spec, new_spec
+from danlu._ops.operands import Sizes, given_size
 from danlu._ops.random_laws import Law
 from danlu._ops.registry import DANLU, METHOD, operator, publish
 
@@ -79,38 +80,6 @@ def redraw(
 def _demand(holds: bool, rule: str, found: object) -> None:
     if not holds:
         raise RuntimeError(f"{rule}, but got {found}.")
-
-
-@operator(DANLU)
-def manual_seed(seed: int) -> Generator:
-    """Restart the default generators of all devices from `seed`, and return the CPU's."""
-    gpu_generators.seed_all(default_generator.manual_seed(int(seed)).initial_seed())
-    return default_generator
-
-
-@operator(DANLU)
-def seed() -> int:
-    """Restart the default generators from an unpredictable seed, and return that."""
-    gpu_generators.seed_all(default_generator.seed())
-    return default_generator.initial_seed()
-
-
-@operator(DANLU)
-def initial_seed() -> int:
-    """The seed from which the default generator started."""
-    return default_generator.initial_seed()
-
-
-@operator(DANLU)
-def get_rng_state() -> Tensor:
-    """The state of the default generator, as a uint8 tensor."""
-    return default_generator.get_state()
-
-
-@operator(DANLU)
-def set_rng_state(new_state: Tensor) -> None:
-    """Restore what `get_rng_state` returned."""
-    default_generator.set_state(new_state)
 
 
 def _family(name: str, contents: str, law: Law) -> None:

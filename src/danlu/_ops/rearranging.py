@@ -11,10 +11,10 @@ from danlu._core.primitive import Primitive
 from danlu._core.primitives import Copy, clone
 from danlu._core.spec import Spec, Unknown
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
-from danlu._ops.creation import Sizes, given_size
 from danlu._ops.entries import index_select
+from danlu._ops.families import apply
 from danlu._ops.joining import cat
+from danlu._ops.operands import Sizes, given_size
 from danlu._ops.registry import METHOD, operator
 
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from danlu._core.arrays import ArrayModule
 from danlu._core.tensor import Tensor
 from danlu._ops.joining import cat
+from danlu._ops.operands import Values
 from danlu._ops.products import linear
 
-Values = Any  # a tensor or an array
 State = list[Values]  # [h], or [h, c] for an LSTM
 
 

@@ -14,6 +14,7 @@ from danlu._core.primitive import FLOATS, Call, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.joining import stack
+from danlu._ops.operands import Values
 from danlu._ops.precision import Precision, call_as_whole
 from danlu._ops.recurrent_formulas import (
     CELLS,
@@ -21,7 +22,6 @@ from danlu._ops.recurrent_formulas import (
     Functions,
     LayerWeights,
     State,
-    Values,
     on_arrays,
     sweep,
     sweep_back,

@@ -10,11 +10,13 @@ from danlu._core import dtypes
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.geometry import Shape, wrap_dim, wrap_dims
+from danlu._core.modes import local
 from danlu._core.primitive import ALL, Kind, Primitive, require
 from danlu._core.primitives import cast
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import conjugate
+from danlu._ops.joining import cat
+from danlu._ops.operands import conjugate
 from danlu._ops.registry import operator
 from danlu._ops.selection import where
 
@@ -108,13 +110,25 @@ class Prod(Reduction):
         return x.prod(dims, None if x.dtype.kind in "fc" else xp.int64, keepdims=keepdim)
 
     def gradient_x(self, g: Tensor, x: Tensor, dims: Shape, keepdim: bool) -> Tensor:
-        # The product of the other elements, in two factors so that nothing is divided by zero. A single other zero
-        # stays a variable, since the second derivative depends on it.
+        if local.mode.grad:
+            front = tuple(range(len(dims)))
+            moved = x.movedim(dims, front)
+            others = _products_of_others(moved.reshape(reduced_count(x.shape, dims), *moved.shape[len(dims) :]))
+            return restored(g, dims, keepdim) * conjugate(others.reshape(moved.shape).movedim(front, dims))
+        # Cheaper, but right to first order only: the product of the non-zero elements, unless another one is zero.
         is_zero = x == 0
-        nonzero, zeros = where(is_zero, 1, x), where(is_zero, x, 0)
-        other_zeros = bind(Sum, (is_zero,), (dims, True)) - is_zero.long()
-        of_zeros = where(other_zeros == 1, bind(Sum, (zeros,), (dims, True)) - zeros, other_zeros == 0)
-        return restored(g, dims, keepdim) * conjugate(bind(Prod, (nonzero,), (dims, True)) / nonzero * of_zeros)
+        nonzero = where(is_zero, 1, x)
+        others = where(bind(Sum, (is_zero,), (dims, True)) > is_zero, 0, bind(Prod, (nonzero,), (dims, True)) / nonzero)
+        return restored(g, dims, keepdim) * conjugate(others)
+
+
+def _products_of_others(x: Tensor) -> Tensor:
+    """For each row, the product of those before it and those after it. Nothing is divided, so any may be zero."""
+
+    def of_earlier(rows: Tensor) -> Tensor:
+        return cat([rows.new_ones((1, *rows.shape[1:])), rows]).cumprod(0)[:-1]
+
+    return of_earlier(x) * of_earlier(x.flip(0)).flip(0)
 
 
 class AnyTrue(Reduction):

@@ -11,8 +11,8 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.primitive import FLOATS, Primitive, require
 from danlu._core.spec import Spec, result_dtype
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
 from danlu._ops.distances import floored
+from danlu._ops.families import apply
 from danlu._ops.loss_reduction import chosen_reduction, reduced
 from danlu._ops.registry import FUNCTIONAL, operator
 from danlu._ops.selection import where

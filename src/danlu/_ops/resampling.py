@@ -14,8 +14,8 @@ from danlu._core.geometry import as_size
 from danlu._core.primitive import FLOATS, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
-from danlu._ops.creation import Sizes
+from danlu._ops.families import apply, keeping_channels_last
+from danlu._ops.operands import Sizes
 from danlu._ops.registry import FUNCTIONAL, NAMESPACES, operator
 from danlu._ops.resampling_taps import Axis, taps
 
@@ -41,8 +41,7 @@ class Resample(Primitive):
 
     def infer(self, x: Spec, *, axes: tuple[Axis, ...], adjoint: bool) -> Spec:
         sizes = [axis.source if adjoint else axis.target for axis in axes]
-        result = x.like((*x.shape[:2], *sizes), require(x.dtype, FLOATS))
-        return result.channels_last() if x.ndim > 3 and x.is_channels_last and not x.is_contiguous else result
+        return keeping_channels_last(x.like((*x.shape[:2], *sizes), require(x.dtype, FLOATS)), x)
 
     def compute(self, xp: ArrayModule, x: Array, *, axes: tuple[Axis, ...], adjoint: bool) -> Array:
         for dim, axis in enumerate(axes, 2):

@@ -47,7 +47,7 @@ def normal(
         require(spec.dtype, INEXACT)
         return finished(draw(laws.normal, spec, generator, float(mean), float(std)), requires_grad)
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
-    if not tensors or dtype or layout or device or requires_grad:
+    if not tensors or dtype or layout or device is not None or requires_grad:
         raise TypeError("takes two numbers with a size and a factory's options, or else a tensor for mean or std.")
     return draw(laws.shifted_normal, _result_spec(*tensors), generator, mean, std)
 

@@ -13,11 +13,11 @@ from danlu._core.primitive import ALL, INEXACT, REALS, Kind, Primitive, require
 from danlu._core.primitives import cast, clone
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import conjugate
 from danlu._ops.creation import DtypeLike
 from danlu._ops.gathering import added_to_zeros
 from danlu._ops.joining import cat
 from danlu._ops.lines import as_lines, lowered
+from danlu._ops.operands import conjugate
 from danlu._ops.padding import constant_pad_nd
 from danlu._ops.rearranging import flip, reversed_view
 from danlu._ops.registry import operator, returns

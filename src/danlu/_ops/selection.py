@@ -10,8 +10,8 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.primitive import FLOATS, REALS, Elementwise, require
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply, result_type
-from danlu._ops.logic import Pairwise, binary
+from danlu._ops.families import Pairwise, apply, binary
+from danlu._ops.operands import number_for, result_type
 from danlu._ops.registry import DANLU, METHOD, Operand, operator
 from danlu._ops.views import view_as_complex, view_as_real
 
@@ -117,23 +117,6 @@ def _where_function(condition: Tensor, input: Operand | None = None, other: Oper
 def _where_method(input: Tensor, condition: Tensor, other: Operand) -> Tensor:
     """This tensor where the condition holds, and `other` elsewhere."""
     return _where_function(condition, input, other)  # type: ignore[no-any-return]
-
-
-def number_for(value: Any, dtype: dtypes.dtype) -> Any:
-    """A Python number that is to be stored in `dtype`, as a number of that category. It must fit."""
-    if dtype is dtypes.bool:
-        return bool(value)
-    if dtype.is_complex or not isinstance(value, (int, float, complex)):
-        return value
-    real = value.real
-    if dtype.is_floating_point:
-        fits = abs(real) <= 65504 or not dtypes.finfo(dtype).max < abs(real) < float("inf")
-    else:
-        bits = 8 * dtype.itemsize - dtype.is_signed
-        fits = -(2**bits) <= real < 2**bits
-    if not fits or value.imag:
-        raise RuntimeError(f"the value {value} cannot be converted to {dtype} without overflow.")
-    return float(real) if dtype.is_floating_point else int(real)
 
 
 def _check_integers(*operands: Any) -> None:

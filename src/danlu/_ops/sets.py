@@ -12,8 +12,8 @@ from danlu._core.dispatch import bind
 from danlu._core.primitive import REAL_NUMERIC, Primitive, require
 from danlu._core.spec import Spec, result_dtype
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
 from danlu._ops.entries import index_copy, index_select
+from danlu._ops.families import apply
 from danlu._ops.padding import constant_pad_nd
 from danlu._ops.registry import DANLU, Operand, operator
 from danlu._ops.scans import cumsum, diff

@@ -12,7 +12,7 @@ from danlu._core.geometry import as_size, replaced
 from danlu._core.primitive import REALS, Kind, Primitive, require
 from danlu._core.spec import Spec, result_dtype
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
+from danlu._ops.families import apply
 from danlu._ops.gathering import added_to_zeros, gather
 from danlu._ops.lines import as_lines, lowered
 from danlu._ops.registry import DANLU, Operand, operator, returns

@@ -16,10 +16,10 @@ from danlu._core.private_layout import publish as publish_layout
 from danlu._core.spec import Spec, contiguous
 from danlu._core.storage import Clock, Storage
 from danlu._core.tensor import Tensor, wrap
-from danlu._ops.conversion import exported
-from danlu._ops.creation import given_size
 from danlu._ops.from_data import tensor
+from danlu._ops.host_values import exported
 from danlu._ops.memory import bytes_of, check_inside, grow, resize_storage, retarget
+from danlu._ops.operands import given_size
 from danlu._ops.registry import DANLU, METHOD, method, operator
 
 
@@ -111,7 +111,7 @@ class UntypedStorage:
         return self
 
     def copy_(self, source: UntypedStorage, non_blocking: bool = False) -> UntypedStorage:
-        self._elements().copy_(source._elements())
+        self._elements().copy_(source._elements(), non_blocking)
         return self
 
     def clone(self) -> Any:

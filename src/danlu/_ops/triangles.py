@@ -8,9 +8,10 @@ from danlu._core.geometry import as_size, wrap_dims
 from danlu._core.primitives import full
 from danlu._core.tensor import Tensor
 from danlu._ops.creation import DtypeLike, arange, new_spec
+from danlu._ops.operands import number_for
 from danlu._ops.rearranging import packed, reversed_view
 from danlu._ops.registry import DANLU, METHOD, Number, operator, publish
-from danlu._ops.selection import number_for, where
+from danlu._ops.selection import where
 
 
 def _triangle(rows: int, columns: int, diagonal: int, lower: bool, device: DeviceLike) -> Tensor:

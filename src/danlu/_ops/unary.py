@@ -10,21 +10,10 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.primitive import NUMERIC, REAL_NUMERIC, REALS, Elementwise, Primitive
 from danlu._core.tensor import Tensor
-from danlu._core.writes import bind_into
-from danlu._ops.arithmetic import apply, conjugate, div, mul
-from danlu._ops.registry import DANLU, FUNCTIONAL, METHOD, SPECIAL, Function, Place, operator, publish
-
-
-def unary(primitive: type[Primitive], *names: str, places: Place = DANLU | METHOD, inplace: bool = True) -> Function:
-    """Publish a primitive of one input under `names`, by default its own."""
-
-    def function(input: Tensor, *, into: Any = None) -> Tensor:
-        return bind(primitive, (input,)) if into is None else bind_into(into, primitive, (input,))
-
-    names = names or (primitive.name,)
-    function.__name__, function.__doc__ = names[0], f"Element by element: {primitive.__doc__}"
-    publish(function, places, *names, inplace=places & (DANLU | METHOD) if inplace else False)
-    return function
+from danlu._ops.arithmetic import div, mul
+from danlu._ops.families import apply, unary
+from danlu._ops.operands import conjugate
+from danlu._ops.registry import DANLU, FUNCTIONAL, METHOD, SPECIAL, operator, publish
 
 
 class Analytic(Elementwise):

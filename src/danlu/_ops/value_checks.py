@@ -6,7 +6,7 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
+from danlu._ops.families import apply
 
 
 class Checked(Primitive):

@@ -11,8 +11,8 @@ from danlu._core.primitives import Copy, SumToShape, clone
 from danlu._core.tensor import Tensor
 from danlu._core.writes import assign
 from danlu._ops import views
-from danlu._ops.arithmetic import apply
-from danlu._ops.creation import Sizes, given_size
+from danlu._ops.families import apply
+from danlu._ops.operands import Sizes, given_size
 from danlu._ops.rearranging import packed
 from danlu._ops.registry import DANLU, METHOD, Function, operator, publish
 

@@ -19,15 +19,8 @@ from danlu._core.tensor import Tensor
 from danlu._core.writes import check_writable
 from danlu._ops import view_primitives as views
 from danlu._ops.memory import check_inside
+from danlu._ops.operands import Sizes, given_size
 from danlu._ops.registry import DANLU, METHOD, Function, attribute, method, operator, publish
-
-Sizes = int | Sequence[int]
-
-
-def _given(sizes: tuple[Any, ...], named: Sizes | None) -> Shape:
-    if (named is None) != bool(sizes):
-        raise TypeError("the sizes must be given once, one by one or as a sequence.")
-    return as_sizes(*sizes) if named is None else as_sizes(named)
 
 
 @operator(METHOD)
@@ -45,7 +38,7 @@ def view(
         dtype = shape[0]
     if dtype is not None:
         return _reinterpreted(input, dtype)
-    return bind(views.Reshape, (input,), (_given(shape, size),))
+    return bind(views.Reshape, (input,), (given_size(shape, size),))
 
 
 def _reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
@@ -65,7 +58,7 @@ def _reinterpreted(input: Tensor, dtype: dtypes.dtype) -> Tensor:
 @operator()
 def reshape(input: Tensor, *sizes: Sizes, shape: Sizes | None = None) -> Tensor:
     """The same elements under another shape: a view if the strides allow it, else a copy."""
-    target = _given(sizes, shape)
+    target = given_size(sizes, shape)
     view, copied = _reshaping(input._spec, target)
     if copied is not None:
         input = bind(Copy, (input,), (copied,))
@@ -123,7 +116,7 @@ def ravel(input: Tensor) -> Tensor:
 @operator()
 def permute(input: Tensor, *order: Sizes, dims: Sizes | None = None) -> Tensor:
     """The dimensions in another order."""
-    wrapped = wrap_dims(_given(order, dims), input._spec.ndim)
+    wrapped = wrap_dims(given_size(order, dims), input._spec.ndim)
     if len(wrapped) != input._spec.ndim:
         raise RuntimeError(f"{len(wrapped)} dimensions were named for a tensor of shape {tuple(input.shape)}.")
     return bind(views.Permute, (input,), (wrapped,))
@@ -184,7 +177,7 @@ def movedim(input: Tensor, source: Sizes, destination: Sizes) -> Tensor:
 @operator(METHOD)
 def expand(input: Tensor, *sizes: Sizes, size: Sizes | None = None) -> Tensor:
     """Repeats dimensions of size 1, and adds leading ones, without copying. A size of -1 stays as it is."""
-    return bind(views.Expand, (input,), (_given(sizes, size),))
+    return bind(views.Expand, (input,), (given_size(sizes, size),))
 
 
 @operator(METHOD)

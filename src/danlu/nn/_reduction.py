@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
+from danlu._ops.loss_reduction import retired_reduction
 
 _REDUCTIONS = ("none", "mean", "sum")
 
@@ -17,11 +17,7 @@ def get_enum(reduction: str) -> int:
 
 def legacy_get_string(size_average: bool | None, reduce: bool | None, emit_warning: bool = True) -> str:
     """The reduction that the two flags stand for. A flag that is None counts as true."""
-    averages, reduces = (flag is None or flag for flag in (size_average, reduce))
-    name = ("mean" if averages else "sum") if reduces else "none"
-    if emit_warning:
-        warnings.warn(f"size_average and reduce are retired: write reduction={name!r}.", stacklevel=2)
-    return name
+    return retired_reduction(size_average, reduce, stacklevel=2 if emit_warning else None)
 
 
 def legacy_get_enum(size_average: bool | None, reduce: bool | None, emit_warning: bool = True) -> int:

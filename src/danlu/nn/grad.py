@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 from danlu._core.geometry import Shape, as_sizes
 from danlu._core.tensor import Tensor
-from danlu._ops.convolution import Sizes, Sliding, input_gradient, parse_sliding, weight_gradient
+from danlu._ops.convolution import Sliding, input_gradient, parse_sliding, weight_gradient
+from danlu._ops.operands import Sizes
 
 __all__ = ["conv1d_input", "conv1d_weight", "conv2d_input", "conv2d_weight", "conv3d_input", "conv3d_weight"]
 

@@ -90,7 +90,7 @@ class profile:
     ) -> None:
         self.activities = supported_activities() & set(ProfilerActivity if activities is None else activities)
         if not self.activities:
-            raise ValueError("profile: danlu runs on the CPU, so the activities must include ProfilerActivity.CPU.")
+            raise ValueError("profile: only the CPU is timed, so the activities must include ProfilerActivity.CPU.")
         self.schedule, self.on_trace_ready, self.acc_events = schedule, on_trace_ready, acc_events
         self.step_num = 0
         self._options = Options(record_shapes, profile_memory, with_stack, with_flops, with_modules)

@@ -39,7 +39,7 @@ RECORDS = [
     ),
     Op("scatter_add", SUMS, ALL, errors=BAD),
     Op("scatter_reduce", REDUCTIONS, (*FLOATS, "int64"), errors=[S(*SUMS[0].args, "median")]),
-    Op("scatter_reduce", [WITH_ZEROS], FLOATS, skips={"second": "wrong at a zero factor"}, variant="zeros"),
+    Op("scatter_reduce", [WITH_ZEROS], FLOATS, variant="zeros"),
     Op("take_along_dim", [S(T(2, 3), REPEATED, 1), S(T(1, 3), REPEATED, 1), S(T(2, 3), REPEATED)], ALL),
     Op(
         "nn.functional.one_hot",

@@ -16,10 +16,11 @@ from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops import unary
 from danlu._ops.activation_primitives import Relu
-from danlu._ops.arithmetic import AddScaled, Div, Mul, Pow, Square, Sub, result_type
+from danlu._ops.arithmetic import AddScaled, Div, Mul, Pow, Square, Sub
 from danlu._ops.complex_numbers import Conj
 from danlu._ops.joining import Cat, cat
 from danlu._ops.logic import Isinf, Isnan
+from danlu._ops.operands import result_type
 from danlu._ops.reductions import Sum, reduced_shape
 from danlu._ops.registry import Number, Operand
 from danlu._ops.sparse.coordinates import assembled, coalesce, indices, look_up, merged, to_dense, values, values_at

@@ -8,10 +8,10 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.extras import import_extra
 from danlu._core.tensor import Tensor
+from danlu._ops.families import unary
 from danlu._ops.registry import DANLU, METHOD, SPECIAL, operator, publish
 from danlu._ops.selection import where
 from danlu._ops.special.normal import RealFunction
-from danlu._ops.unary import unary
 
 
 class ScipyFunction(RealFunction):

@@ -11,13 +11,11 @@ from danlu._core.dispatch import bind
 from danlu._core.extras import import_extra
 from danlu._core.geometry import as_size
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply
 from danlu._ops.binary import tensor_like
-from danlu._ops.logic import binary
+from danlu._ops.families import apply, binary, unary
 from danlu._ops.registry import DANLU, METHOD, SPECIAL, Operand, operator, publish
 from danlu._ops.special import series
 from danlu._ops.special.normal import RealFunction
-from danlu._ops.unary import unary
 
 _LARGEST_ORDER = 170  # the factorial of the next one overflows a double
 

@@ -10,12 +10,12 @@ from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.primitive import Elementwise
 from danlu._core.tensor import Tensor
-from danlu._ops.arithmetic import apply, conjugate
 from danlu._ops.binary import tensor_like
+from danlu._ops.families import apply, unary
+from danlu._ops.operands import conjugate
 from danlu._ops.registry import DANLU, METHOD, SPECIAL, Operand, operator
 from danlu._ops.selection import where
 from danlu._ops.special.normal import RealFunction
-from danlu._ops.unary import unary
 
 
 class Xlogy(RealFunction):

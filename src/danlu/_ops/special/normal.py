@@ -7,9 +7,9 @@ import math
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.primitive import REALS, Elementwise
 from danlu._core.tensor import Tensor
+from danlu._ops.families import unary
 from danlu._ops.registry import DANLU, METHOD, SPECIAL, operator
 from danlu._ops.special import series
-from danlu._ops.unary import unary
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
