@@ -51,6 +51,13 @@ PyObject* locate_tensor(PyObject* tensor, void** address);
 // The `nbytes` of a spec, or -1.
 Py_ssize_t nbytes_of(PyObject* spec);
 PyObject* allocate_tensor(PyObject* spec, Py_ssize_t nbytes);
+PyObject* signature_of(PyObject* primitive, PyObject* params, PyObject* inputs);
+PyObject* edges_of(PyObject* inputs);
+PyObject* readings_of(PyObject* values);
+PyObject* alias_of(PyObject* tensor);
+// A tensor on the storage and clock of x, `shift` bytes behind it, whose origin is (base, the base's edge).
+PyObject* view_of(PyObject* x, PyObject* spec, PyObject* shift);
+void set_edge(PyObject* tensor, PyObject* edge);
 bool add_tensor_functions(PyObject* module);
 
 // launch.cpp

@@ -97,24 +97,8 @@ PyObject* allocate(PyObject*, PyObject* spec) {
 }
 
 PyObject* signature(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
-  if (count != 3 || !PyTuple_Check(arguments[2])) {
-    return PyErr_Format(PyExc_TypeError, "signature takes a primitive, its params and a tuple of inputs.");
-  }
-  const Objects inputs = items_of(arguments[2]);
-  PyObject* key = PyTuple_New(2 + inputs.size());
-  if (!key) return nullptr;
-  PyTuple_SET_ITEM(key, 0, Py_NewRef(arguments[0]));
-  PyTuple_SET_ITEM(key, 1, Py_NewRef(arguments[1]));
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    PyObject* kind =
-        is_tensor(inputs[i]) ? tensors.spec.read(inputs[i]) : reinterpret_cast<PyObject*>(Py_TYPE(inputs[i]));
-    if (!kind) {
-      Py_DECREF(key);
-      return nullptr;
-    }
-    PyTuple_SET_ITEM(key, 2 + i, Py_NewRef(kind));
-  }
-  return key;
+  if (count != 3) return PyErr_Format(PyExc_TypeError, "signature takes a primitive, its params and its inputs.");
+  return signature_of(arguments[0], arguments[1], arguments[2]);
 }
 
 PyObject* edges(PyObject*, PyObject* tuple) {
@@ -136,15 +120,6 @@ PyObject* edges(PyObject*, PyObject* tuple) {
   return result;
 }
 
-// Which entries of a tuple are not None, as one byte for each.
-PyObject* presence(PyObject*, PyObject* tuple) {
-  if (!PyTuple_Check(tuple)) return PyErr_Format(PyExc_TypeError, "presence takes a tuple.");
-  const Objects items = items_of(tuple);
-  PyObject* flags = PyBytes_FromStringAndSize(nullptr, items.size());
-  for (size_t i = 0; flags && i < items.size(); ++i) PyBytes_AS_STRING(flags)[i] = items[i] != Py_None;
-  return flags;
-}
-
 PyObject* alias(PyObject*, PyObject* x) {
   if (!is_tensor(x)) return PyErr_Format(PyExc_TypeError, "expected a tensor, but got a %s.", Py_TYPE(x)->tp_name);
   PyObject* storage = tensors.storage.read(x);
@@ -155,22 +130,6 @@ PyObject* alias(PyObject*, PyObject* x) {
   PyObject* tracked = PyObject_CallMethodOneArg(layout, track_name, result);
   if (!tracked) Py_CLEAR(result);
   Py_XDECREF(tracked);
-  return result;
-}
-
-// (x, spec, shift): a tensor on the storage and clock of x, `shift` bytes behind it, whose origin is (base, its edge).
-PyObject* view(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
-  if (count != 3 || !is_tensor(arguments[0]))
-    return PyErr_Format(PyExc_TypeError, "view takes a tensor, a spec and a shift.");
-  PyObject *x = arguments[0], *origin = tensors.origin.read(x);
-  if (!origin) return nullptr;
-  PyObject* base = origin == Py_None ? x : PyTuple_GET_ITEM(origin, 0);
-  PyObject* offset = PyNumber_Add(tensors.offset.of(x), arguments[2]);
-  PyObject* pair = offset ? PyTuple_Pack(2, base, tensors.edge.of(base)) : nullptr;
-  PyObject* result = pair ? new_tensor(tensors.storage.of(x), arguments[1], offset, tensors.clock.of(x)) : nullptr;
-  if (result) std::swap(tensors.origin.of(result), pair);
-  Py_XDECREF(pair);
-  Py_XDECREF(offset);
   return result;
 }
 
@@ -192,8 +151,6 @@ PyMethodDef functions[] = {{"register_types", register_types, METH_VARARGS, null
                            {"allocate", allocate, METH_O, nullptr},
                            {"signature", as_method(signature), METH_FASTCALL, nullptr},
                            {"edges", edges, METH_O, nullptr},
-                           {"presence", presence, METH_O, nullptr},
-                           {"view", as_method(view), METH_FASTCALL, nullptr},
                            {"alias", alias, METH_O, nullptr},
                            {"readings", readings, METH_O, nullptr},
                            {}};
@@ -239,6 +196,44 @@ PyObject* allocate_tensor(PyObject* spec, Py_ssize_t nbytes) {
   Py_DECREF(storage);
   return tensor;
 }
+
+PyObject* signature_of(PyObject* primitive, PyObject* params, PyObject* tuple) {
+  if (!PyTuple_Check(tuple)) return PyErr_Format(PyExc_TypeError, "a primitive's inputs must be a tuple.");
+  const Objects inputs = items_of(tuple);
+  PyObject* key = PyTuple_New(2 + inputs.size());
+  if (!key) return nullptr;
+  PyTuple_SET_ITEM(key, 0, Py_NewRef(primitive));
+  PyTuple_SET_ITEM(key, 1, Py_NewRef(params));
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    PyObject* kind =
+        is_tensor(inputs[i]) ? tensors.spec.read(inputs[i]) : reinterpret_cast<PyObject*>(Py_TYPE(inputs[i]));
+    if (!kind) {
+      Py_DECREF(key);
+      return nullptr;
+    }
+    PyTuple_SET_ITEM(key, 2 + i, Py_NewRef(kind));
+  }
+  return key;
+}
+
+PyObject* view_of(PyObject* x, PyObject* spec, PyObject* shift) {
+  if (!is_tensor(x)) return PyErr_Format(PyExc_TypeError, "expected a tensor, but got a %s.", Py_TYPE(x)->tp_name);
+  PyObject* origin = tensors.origin.read(x);
+  if (!origin) return nullptr;
+  PyObject* base = origin == Py_None ? x : PyTuple_GET_ITEM(origin, 0);
+  PyObject* offset = PyNumber_Add(tensors.offset.of(x), shift);
+  PyObject* pair = offset ? PyTuple_Pack(2, base, tensors.edge.of(base)) : nullptr;
+  PyObject* result = pair ? new_tensor(tensors.storage.of(x), spec, offset, tensors.clock.of(x)) : nullptr;
+  if (result) std::swap(tensors.origin.of(result), pair);
+  Py_XDECREF(pair);
+  Py_XDECREF(offset);
+  return result;
+}
+
+PyObject* edges_of(PyObject* inputs) { return edges(nullptr, inputs); }
+PyObject* readings_of(PyObject* values) { return readings(nullptr, values); }
+PyObject* alias_of(PyObject* tensor) { return alias(nullptr, tensor); }
+void set_edge(PyObject* tensor, PyObject* edge) { Py_XSETREF(tensors.edge.of(tensor), Py_NewRef(edge)); }
 
 bool add_tensor_functions(PyObject* module) {
   zero = PyLong_FromLong(0);

@@ -11,14 +11,12 @@ import numpy as np
 
 from danlu._core import arrays, dtypes, sparse
 from danlu._core.devices import CPU, device
-from danlu._core.modes import local
-from danlu._core.nodes import Untracked
 from danlu._core.primitive import BACKENDS, Call, Primitive, Runner, View
 from danlu._core.private_layout import pinned, publish
 from danlu._core.recipes import Recipes, gradient_methods
 from danlu._core.spec import NUMBERS, Spec, Unknown
 from danlu._core.tensor import Tensor
-from danlu._native import view as view_of
+from danlu._native.dispatch import view_runner
 
 Inputs = tuple[Any, ...]
 Params = tuple[Any, ...]
@@ -204,15 +202,11 @@ def _publishing(again: Runner) -> Runner:
 
 
 def _one_view(spec: Spec, offset: int, scaled: bool) -> Runner:
-    private = spec.reported is not None
+    view = view_runner(spec, offset, scaled)
 
-    def run(inputs: Inputs) -> Any:
-        x = inputs[0]
-        y = view_of(x, spec, offset * inputs[1] if scaled else offset)
-        if type(x._origin) is Untracked or (y._origin[1] is not None and not local.mode.grad):
-            y._origin = Untracked(y._origin)
-        if private:
-            x._storage.private.track(y)
+    def private_view(inputs: Inputs) -> Any:
+        y = view(inputs)
+        y._storage.private.track(y)
         return y
 
-    return run
+    return view if spec.reported is None else private_view

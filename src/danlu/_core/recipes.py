@@ -9,12 +9,10 @@ from operator import itemgetter
 from typing import Any
 
 from danlu._core import sparse
-from danlu._core.modes import Mode
-from danlu._core.nodes import Edge, Gradients, Node, next_order
+from danlu._core.nodes import Gradients, Node
 from danlu._core.primitive import Call, Primitive
-from danlu._core.spent import mark_if_spent, second_time
-from danlu._core.tensor import Tensor, alias
-from danlu._native import readings
+from danlu._core.spent import second_time
+from danlu._core.tensor import Tensor
 
 _OUTPUT = re.compile(r"y(\d?)")
 
@@ -91,8 +89,15 @@ class Recipes(dict[bytes, "Recipe"]):
 class Recipe:
     """What the nodes of one plan save and call, given which inputs need a gradient.
 
+    `bind` makes a `node_class` and hangs the `differentiable` outputs on it. The node saves the inputs at
+    `saved_inputs`, aliases of the outputs at `saved_outputs` and the numbers at `saved_others`, in that order.
     Each method's arguments are picked from one pool: (g, gs, needs, *saved, *constants).
     """
+
+    __slots__ = (
+        "constants", "differentiable", "needs", "node_class", "outputs", "own", "primitive", "saved_inputs",
+        "saved_others", "saved_outputs", "saves", "single", "steps",
+    )  # fmt: skip
 
     def __init__(self, call: Call, needs: tuple[bool, ...]) -> None:
         primitive, count = call.primitive, len(call.inputs)
@@ -103,18 +108,16 @@ class Recipe:
         asked = {name for _, key in chosen for name in methods[key]}
 
         positions = [p for name in primitive.input_names if name in asked for p in primitive.positions(name, count)]
-        self.saved_inputs = [p for p in positions if call.inputs[p] is not None and not call.inputs[p].is_number]
-        self.saved_outputs = sorted(int(match[1] or 0) for name in asked if (match := _OUTPUT.fullmatch(name)))
-        self.saved_others = [p for p in positions if p not in self.saved_inputs]
+        self.saved_inputs = tuple(p for p in positions if (x := call.inputs[p]) is not None and not x.is_number)
+        self.saved_outputs = tuple(sorted(int(found[1] or 0) for found in map(_OUTPUT.fullmatch, asked) if found))
+        self.saved_others = tuple(p for p in positions if p not in self.saved_inputs)
         self.saves = bool(positions or self.saved_outputs)
         spends = bool(self.saved_inputs or self.saved_outputs or (positions and primitive.spends_numbers))
 
-        self.pick_tensors, self.pick_others = _picking(self.saved_inputs), _picking(self.saved_others)
         self.primitive = primitive
-        self.first_source = needs.index(True)
         self.needs, self.outputs, self.single = needs, call.outputs, call.single
         reached = range(len(call.outputs) if "gs" in asked else len(chosen[:1]))
-        self.differentiable = [number for number in reached if call.outputs[number].dtype._differentiable]
+        self.differentiable = tuple(number for number in reached if call.outputs[number].dtype._differentiable)
         places = enumerate(self.saved_outputs, len(self.saved_inputs))
         self.own = [(place, number) for place, number in places if number in self.differentiable]
         self.node_class = _node_class(primitive.node_name, spends)
@@ -157,25 +160,3 @@ class Recipe:
             raise TypeError(f"{type(primitive).__name__}: a gradient asks for {name!r}, which the primitive lacks.")
         self.constants.append(constant)
         return len(labels) + len(self.constants) - 1
-
-    def record(self, mode: Mode, inputs: tuple[Any, ...], sources: tuple[Edge | None, ...], result: Any) -> None:
-        """Make the node of a call that has just run, and hang its outputs on it."""
-        node = self.node_class()
-        node._edges = sources
-        node._outputs = self.outputs
-        node._order = next_order()
-        node._recipe = self
-        outputs = (result,) if self.single else result
-        if self.saves:
-            saved = self.pick_tensors(inputs)
-            for number in self.saved_outputs:
-                saved += (alias(outputs[number]),)  # the output itself would hold the node that holds it
-                node._own = self.own
-            node._clocks = readings(saved)
-            node._saved = saved + self.pick_others(inputs) if self.saved_others else saved
-        for number in self.differentiable:
-            outputs[number]._edge = (node, number)
-        if sources[self.first_source][0]._spent:  # type: ignore[index]
-            mark_if_spent(node, sources)
-        if mode.packers or mode.observers:
-            node._announce(mode)

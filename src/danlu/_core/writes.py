@@ -15,7 +15,8 @@ from danlu._core.primitive import Kind, Primitive
 from danlu._core.primitives import Copy, Fill, clone, full, strided_view
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor, alias
-from danlu._native import edges, presence, signature
+from danlu._native import edges, signature
+from danlu._native.dispatch import recipe_for, record
 
 _ELEMENTWISE = Kind.ELEMENTWISE
 _plans = Cache()
@@ -150,13 +151,13 @@ def _write_with_history(mode: Mode, plan: Plan, inputs: Inputs, target: Tensor) 
     if sources is None:
         _write(mode, plan, inputs, target)
         return rewrite_history(target, None, keeps_old=False)
-    recipe, kept = plan.recipes[presence(sources)], list(inputs)
+    recipe, kept = recipe_for(plan, sources), list(inputs)
     for position in recipe.saved_inputs:
         if kept[position]._clock is target._clock:
             kept[position] = clone(kept[position])
     _write(mode, plan, inputs, target)
     result = alias(target)
-    recipe.record(mode, tuple(kept), sources, result)
+    record(recipe, mode, tuple(kept), sources, result)
     rewrite_history(target, result._edge, keeps_old=result._edge is not None and any(x is target for x in inputs))
 
 

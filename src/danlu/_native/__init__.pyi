@@ -64,14 +64,8 @@ def signature(primitive: object, params: object, inputs: tuple[Any, ...], /) -> 
 def edges(inputs: tuple[Any, ...], /) -> tuple[Any, ...] | None:
     """Each input's edge in the graph, or None if none has one. Stale views refresh their history first."""
 
-def presence(items: tuple[Any, ...], /) -> bytes:
-    """For each item, 0 if it is None and else 1."""
-
 def alias(tensor: Any, /) -> Any:
     """A plain tensor on the same memory and clock, without history."""
-
-def view(tensor: Any, spec: Any, shift: Any, /) -> Any:
-    """A view that starts `shift` bytes behind `tensor`, and remembers its base and the base's edge."""
 
 def readings(values: tuple[Any, ...], /) -> list[tuple[Any, int]]:
     """The clock and the version of each value, up to the first that is no tensor."""

@@ -185,7 +185,9 @@ def _public(function: Function, name: str) -> Function:
             if result is not NotImplemented:
                 return result
         try:
-            if kwargs and not accepted.issuperset(kwargs):
+            if not kwargs:
+                return run(*args)
+            if not accepted.issuperset(kwargs):
                 return _call_extended(function, run, accepted, args, dict(kwargs))
             return run(*args, **kwargs)
         except Exception as error:
