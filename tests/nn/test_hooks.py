@@ -102,3 +102,16 @@ def test_a_subclass_may_override_call_impl():
             return -super()._call_impl(x)
 
     assert Negated()(1) == -1
+
+
+@pytest.mark.parametrize(
+    "register",
+    [
+        lambda layer: layer.register_forward_hook,
+        lambda layer: layer.weight.register_hook,
+        lambda layer: danlu.optim.SGD(layer.parameters()).register_step_pre_hook,
+    ],
+)
+def test_a_hook_that_cannot_be_called_is_refused_at_once(register):
+    with pytest.raises(TypeError, match="must be callable, but a NoneType"):
+        register(danlu.nn.Linear(1, 1))(None)

@@ -1,6 +1,8 @@
 """The generic checks that every record of `table/` goes through."""
 
+import functools
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -35,8 +37,10 @@ def gradient_dtypes(op):
     return [dtype for dtype in ("float32", "complex64") if dtype in op.dtypes]
 
 
+@functools.cache
 def accepted(op, dtype):
     """The numbered samples that PyTorch runs in this dtype. In its main dtype a record's samples must all run."""
+    found = []
     for number, sample in enumerate(op.samples):
         try:
             expected = run(torch, op, sample, dtype)
@@ -44,7 +48,14 @@ def accepted(op, dtype):
             if dtype == main_dtype(op):
                 raise
             continue
-        yield f"of sample {number} in {dtype}", sample, expected
+        found.append((f"of sample {number} in {dtype}", sample, expected))
+    return found
+
+
+@functools.cache
+def weights_for(library, shape, dtype):
+    weights = np.cos(np.arange(math.prod(shape)) + 1.0).reshape(shape)
+    return library.tensor(weights * (1 + 0.5j) if dtype.is_complex else weights).to(dtype)
 
 
 def weighted_sum(library, result):
@@ -52,9 +63,7 @@ def weighted_sum(library, result):
     total = None
     for y in flatten(result):
         if is_tensor(y) and y.requires_grad:
-            weights = np.cos(np.arange(y.numel()) + 1.0).reshape(tuple(y.shape))
-            weights = weights * (1 + 0.5j) if y.dtype.is_complex else weights
-            term = (y * library.tensor(weights).to(y.dtype)).sum().real
+            term = (y * weights_for(library, tuple(y.shape), y.dtype)).sum().real
             total = term if total is None else total + term
     return total
 
@@ -67,6 +76,7 @@ def gradients(library, result, tensors, **options):
     return [library.zeros_like(x) if g is None else g for x, g in zip(leaves, found, strict=True)]
 
 
+@functools.cache
 def pytorch_gradients(op, sample, dtype):
     """None where PyTorch has no derivative."""
     try:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from support.compare import flatten
+
 FLOATS = ("float32", "float64", "bfloat16")
 REALS = (*FLOATS, "int64", "uint8", "bool")
 ALL = (*REALS, "complex64")
@@ -60,7 +62,7 @@ class S:
         self.args, self.kwargs = args, kwargs
 
 
-@dataclass
+@dataclass(eq=False)
 class Op:
     """One operator, and the samples that drive every generic check of it.
 
@@ -92,6 +94,7 @@ class Op:
         return lambda x: getattr(x, self.name)
 
 
+@functools.cache
 def load_table():
     """Every record of `tests/ops/table/`, by a name for its tests."""
     return {
@@ -101,14 +104,22 @@ def load_table():
     }
 
 
+@functools.cache
+def _arrays(sample, dtype):
+    """The values of the sample's tensors, in order."""
+    rng = np.random.default_rng(0)
+    arguments = flatten([sample.args, list(sample.kwargs.values())])
+    return [value.array(rng, value.dtype or dtype) for value in arguments if isinstance(value, T)]
+
+
 def build(library, sample, dtype, grad=False, place=lambda x: x):
     """The sample's (args, kwargs, tensors) in `library`. `place` may give each tensor another form."""
-    rng, tensors = np.random.default_rng(0), []
+    arrays, tensors = iter(_arrays(sample, dtype)), []
 
     def convert(value):
         if isinstance(value, T):
             kind = value.dtype or dtype
-            x = place(library.tensor(value.array(rng, kind)).to(getattr(library, kind)))
+            x = place(library.tensor(next(arrays)).to(getattr(library, kind)))
             if grad and value.grad and (x.dtype.is_floating_point or x.dtype.is_complex):
                 x = grad(x) if callable(grad) else x.requires_grad_()
             tensors.append(x)

@@ -32,7 +32,18 @@ class RemovableHandle:
         RemovableHandle._ids = count(max(next(self._ids), self.id + 1))
 
 
-def add_hook(table: dict[int, Any], hook: Any) -> RemovableHandle:
-    handle = RemovableHandle(table)
+def add_hook(table: Any, hook: Any, *marks: tuple[dict[int, bool], bool], prepend: bool = False) -> RemovableHandle:
+    """Enter `hook` in `table`, and its number in each table of `marks` whose flag is set.
+
+    With `prepend` it goes first, for which `table` must be an OrderedDict.
+    """
+    if not callable(hook):
+        raise TypeError(f"A hook must be callable, but a {type(hook).__name__} was given.")
+    marked = [other for other, wanted in marks if wanted]
+    handle = RemovableHandle(table, extra_dict=marked)
     table[handle.id] = hook
+    if prepend:
+        table.move_to_end(handle.id, last=False)
+    for other in marked:
+        other[handle.id] = True
     return handle

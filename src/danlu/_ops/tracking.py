@@ -164,7 +164,9 @@ def _edge_of(x: Tensor, action: str) -> Edge:
 def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
     """Call `hook(grad)` whenever this tensor's gradient has been computed; it may return another."""
     node, number = _edge_of(self, "register a hook on")
-    return add_hook(node._own_hooks().tensors, (number, hook))
+    handle = add_hook(table := node._own_hooks().tensors, hook)
+    table[handle.id] = number, hook  # all of a node's outputs share the table
+    return handle
 
 
 @method

@@ -7,7 +7,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from danlu._core.hooks import RemovableHandle
+from danlu._core.hooks import RemovableHandle, add_hook
 from danlu._core.modes import local
 from danlu._core.tensor import Tensor
 from danlu._core.watching import watcher, watchers
@@ -36,19 +36,12 @@ _global_optimizer_post_hooks: OrderedDict[int, _Hook] = OrderedDict()
 
 def register_optimizer_step_pre_hook(hook: _Hook) -> RemovableHandle:
     """Like `Optimizer.register_step_pre_hook`, for every optimizer."""
-    return _register(_global_optimizer_pre_hooks, hook)
+    return add_hook(_global_optimizer_pre_hooks, hook)
 
 
 def register_optimizer_step_post_hook(hook: _Hook) -> RemovableHandle:
     """Like `Optimizer.register_step_post_hook`, for every optimizer."""
-    return _register(_global_optimizer_post_hooks, hook)
-
-
-def _register(hooks: OrderedDict[int, _Hook], hook: _Hook, prepend: bool = False) -> RemovableHandle:
-    handle = RemovableHandle(hooks)
-    hooks[handle.id] = hook
-    hooks.move_to_end(handle.id, last=not prepend)
-    return handle
+    return add_hook(_global_optimizer_post_hooks, hook)
 
 
 def _with_hooks(step: _Hook) -> _Hook:
@@ -199,27 +192,27 @@ class Optimizer:
 
     def register_step_pre_hook(self, hook: _Hook) -> RemovableHandle:
         """Call hook(optimizer, args, kwargs) before each step. It may return new (args, kwargs)."""
-        return _register(self._optimizer_step_pre_hooks, hook)
+        return add_hook(self._optimizer_step_pre_hooks, hook)
 
     def register_step_post_hook(self, hook: _Hook) -> RemovableHandle:
         """Call hook(optimizer, args, kwargs) after each step."""
-        return _register(self._optimizer_step_post_hooks, hook)
+        return add_hook(self._optimizer_step_post_hooks, hook)
 
     def register_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call hook(optimizer) before `state_dict` reads the state."""
-        return _register(self._optimizer_state_dict_pre_hooks, hook, prepend)
+        return add_hook(self._optimizer_state_dict_pre_hooks, hook, prepend=prepend)
 
     def register_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call hook(optimizer, state_dict) on the result of `state_dict`. It may return another."""
-        return _register(self._optimizer_state_dict_post_hooks, hook, prepend)
+        return add_hook(self._optimizer_state_dict_post_hooks, hook, prepend=prepend)
 
     def register_load_state_dict_pre_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call hook(optimizer, state_dict) on a shallow copy of what is to be loaded. It may return another."""
-        return _register(self._optimizer_load_state_dict_pre_hooks, hook, prepend)
+        return add_hook(self._optimizer_load_state_dict_pre_hooks, hook, prepend=prepend)
 
     def register_load_state_dict_post_hook(self, hook: _Hook, prepend: bool = False) -> RemovableHandle:
         """Call hook(optimizer) after `load_state_dict`."""
-        return _register(self._optimizer_load_state_dict_post_hooks, hook, prepend)
+        return add_hook(self._optimizer_load_state_dict_post_hooks, hook, prepend=prepend)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("defaults", "state", "param_groups")}

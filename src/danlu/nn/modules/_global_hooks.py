@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from danlu._core.hooks import RemovableHandle
+from danlu._core.hooks import RemovableHandle, add_hook
 
 Hook: TypeAlias = Callable[..., Any]
 Hooks: TypeAlias = OrderedDict[int, Hook]
@@ -22,19 +22,6 @@ _global_backward_hooks_on_last_operation: Marks = OrderedDict()
 _global_parameter_registration_hooks: Hooks = OrderedDict()
 _global_buffer_registration_hooks: Hooks = OrderedDict()
 _global_module_registration_hooks: Hooks = OrderedDict()
-
-
-def add_hook(hooks: Hooks, hook: Hook, *marks: tuple[Marks, bool], prepend: bool = False) -> RemovableHandle:
-    """Enter `hook` in `hooks`, and its number in each table of `marks` whose flag is set."""
-    if not callable(hook):
-        raise TypeError(f"A hook must be callable, but a {type(hook).__name__} was given.")
-    tables = [table for table, wanted in marks if wanted]
-    handle = RemovableHandle(hooks, extra_dict=tables)
-    hooks[handle.id] = hook
-    hooks.move_to_end(handle.id, last=not prepend)
-    for table in tables:
-        table[handle.id] = True
-    return handle
 
 
 def _has_any_global_hook() -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import danlu
-from danlu._core.hooks import RemovableHandle
+from danlu._core.hooks import RemovableHandle, add_hook
 from danlu._core.tensor import Tensor
 from danlu._core.watching import watcher, watchers
 from danlu.nn.modules import _conversion, _state
@@ -21,7 +21,6 @@ from danlu.nn.modules._global_hooks import (
     _global_forward_hooks,
     _global_forward_pre_hooks,
     _has_any_global_hook,
-    add_hook,
     register_module_backward_hook,
     register_module_buffer_registration_hook,
     register_module_forward_hook,

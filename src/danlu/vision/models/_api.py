@@ -1,7 +1,7 @@
 """Sets of pretrained weights, and the register of models by name."""
 
 import fnmatch
-import importlib.util
+import importlib
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -14,7 +14,6 @@ from danlu.vision.models import _sources
 from danlu.vision.models._preprocessing import described_by
 
 _F = TypeVar("_F", bound=Callable[..., nn.Module])
-_DETECTION = "danlu.vision.models.detection"
 
 _BUILDERS: dict[str, Callable[..., nn.Module]] = {}
 _WEIGHTS: dict[Callable[..., nn.Module], type["WeightsEnum"]] = {}
@@ -85,8 +84,7 @@ def register_model(name: str | None = None, weights: type[WeightsEnum] | None = 
 
 
 def _register_detectors() -> None:
-    if importlib.util.find_spec(_DETECTION):
-        importlib.import_module(_DETECTION)
+    importlib.import_module("danlu.vision.models.detection")
 
 
 def list_models(

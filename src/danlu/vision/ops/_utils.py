@@ -1,25 +1,20 @@
-"""What the operators on boxes share."""
+"""What the operators and layers of `ops` share."""
 
 from __future__ import annotations
 
-import math
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import danlu
-from danlu._core.dispatch import bind, bind_several
 from danlu._core.tensor import Tensor
-from danlu._ops.regions import Binning, Cut, RegionAverage, RegionMax
-from danlu.nn.modules.utils import expand
+from danlu._ops import loss_reduction
 
 Boxes = Tensor | Sequence[Tensor]
-PerAxis = int | Sequence[int]
 
 
 @contextmanager
-def named(name: str) -> Iterator[None]:
+def errors_named(name: str) -> Iterator[None]:
     """Start the message of an error with the name that the user called."""
     try:
         yield
@@ -27,13 +22,6 @@ def named(name: str) -> Iterator[None]:
         if len(error.args) == 1:
             error.args = (f"{name}: {error.args[0]}",)
         raise
-
-
-def pair(value: PerAxis, name: str, least: int) -> tuple[int, int]:
-    values = [operator.index(number) for number in expand(value, 2)]
-    if len(values) != 2 or min(values) < least:
-        raise RuntimeError(f"{name} must be one or two integers of at least {least}, not {value}.")
-    return values[0], values[1]
 
 
 def require_tensors(**values: object) -> None:
@@ -54,33 +42,10 @@ def convert_boxes_to_roi_format(boxes: Sequence[Tensor]) -> Tensor:
     return danlu.cat([images, corners], 1)
 
 
-def pool_regions(
-    name: str, input: Tensor, boxes: Boxes, cut: Cut, output_size: PerAxis, scale: float, samples: int = 0
-) -> Tensor:
-    """The operator `name`: one of the four that pool over boxes."""
-    with named(name):
-        require_tensors(input=input)
-        if isinstance(boxes, list | tuple):
-            boxes = convert_boxes_to_roi_format(boxes)
-        if not isinstance(boxes, Tensor) or boxes.ndim != 2 or boxes.shape[1] != 5:
-            found = tuple(boxes.shape) if isinstance(boxes, Tensor) else f"a {type(boxes).__name__}"
-            raise AssertionError(
-                f"{name}: the boxes must be a tensor of rows (image, x1, y1, x2, y2), or a list with a tensor (L, 4) "
-                f"for each image, but are {found}."
-            )
-        if not math.isfinite(scale):
-            raise ValueError(f"spatial_scale must be finite, not {scale}.")
-        size, samples = pair(output_size, "output_size", 1), max(operator.index(samples), 0)
-        inputs, params = (input, boxes.detach()), (Binning(cut, size, float(scale), samples, name.startswith("ps_")),)
-        return (
-            bind_several(RegionMax, inputs, params)[0] if cut is Cut.INCLUSIVE else bind(RegionAverage, inputs, params)
-        )
-
-
 def reduced(name: str, losses: Tensor, reduction: str) -> Tensor:
     if reduction not in ("none", "mean", "sum"):
         raise ValueError(f"{name}: the reduction is 'none', 'mean' or 'sum', not {reduction!r}.")
-    return losses if reduction == "none" else losses.mean() if reduction == "mean" else losses.sum()
+    return loss_reduction.reduced(losses, reduction)
 
 
 def rename_layers(state_dict: dict[str, Any], prefix: str, paths: Mapping[str, str]) -> None:

@@ -10,7 +10,7 @@ from danlu._core.tensor import Tensor
 from danlu._ops.suppression import Suppress
 from danlu.vision.ops._box_formats import ROTATED, UPRIGHT, box_convert, check
 from danlu.vision.ops._overlaps import Overlap, rotated_iou, widened
-from danlu.vision.ops._utils import named, require_tensors
+from danlu.vision.ops._utils import errors_named, require_tensors
 
 __all__ = [
     "batched_nms",
@@ -38,13 +38,13 @@ def _survivors(boxes: Tensor, scores: Tensor, groups: Tensor | None, threshold: 
 def nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor:
     """The positions of the boxes (N, 4) that remain, best first, when each that remains removes the worse ones whose
     IoU with it exceeds `iou_threshold`. Among equal scores the earlier box is the better."""
-    with named("nms"):
+    with errors_named("nms"):
         return _survivors(boxes, scores, None, iou_threshold)
 
 
 def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Tensor:
     """`nms` in which a box removes only those with the same number in `idxs` (N,), such as a class."""
-    with named("batched_nms"):
+    with errors_named("batched_nms"):
         require_tensors(idxs=idxs)
         groups = idxs.unique(return_inverse=True)[1] if idxs.is_floating_point() else idxs
         return _survivors(boxes, scores, groups, iou_threshold)

@@ -7,9 +7,10 @@ from danlu import nn
 from danlu._core.dispatch import bind
 from danlu._core.tensor import Tensor
 from danlu._ops.deformable import Deformation, DeformedConvolution
+from danlu._ops.operands import Sizes, per_axis
 from danlu.nn.modules._printing import changed_settings, settings
 from danlu.nn.modules._weights import blank, reset_by_fan_in
-from danlu.vision.ops._utils import PerAxis, named, pair, require_tensors
+from danlu.vision.ops._utils import errors_named, require_tensors
 
 __all__ = ["DeformConv2d", "deform_conv2d"]
 
@@ -19,9 +20,9 @@ def deform_conv2d(
     offset: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: PerAxis = (1, 1),
-    padding: PerAxis = (0, 0),
-    dilation: PerAxis = (1, 1),
+    stride: Sizes = (1, 1),
+    padding: Sizes = (0, 0),
+    dilation: Sizes = (1, 1),
     mask: Tensor | None = None,
 ) -> Tensor:
     """`conv2d` in which each tap of each output pixel is moved by `offset`, read bilinearly and scaled by `mask`.
@@ -29,12 +30,16 @@ def deform_conv2d(
     With T taps, `offset` is (N, G * T * 2, H', W'): a (dy, dx) for each tap in each of G groups of channels. `mask` is
     (N, G * T, H', W'). The convolution's own groups follow from the weight's shape.
     """
-    with named("deform_conv2d"):
+    with errors_named("deform_conv2d"):
         require_tensors(input=input, offset=offset, weight=weight)
         for name, x in {"input": input, "offset": offset, "weight": weight}.items():
             if x.ndim != 4 or 0 in x.shape[1:]:
                 raise RuntimeError(f"the {name} needs 4 dimensions, the last 3 not empty, but is {tuple(x.shape)}.")
-        window = pair(stride, "stride", 1), pair(padding, "padding", 0), pair(dilation, "dilation", 1)
+        window = (
+            per_axis("stride", stride, 2, 1),
+            per_axis("padding", padding, 2, 0),
+            per_axis("dilation", dilation, 2, 1),
+        )
         params = (Deformation(tuple(weight.shape[2:]), *window, max(input.shape[1] // weight.shape[1], 1)),)
         operands = input, offset, mask, weight, bias
         if input.dtype is danlu.float64 or not danlu.is_autocast_enabled(input.device.type):
@@ -52,10 +57,10 @@ class DeformConv2d(nn.Module):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: PerAxis,
-        stride: PerAxis = 1,
-        padding: PerAxis = 0,
-        dilation: PerAxis = 1,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
     ) -> None:
@@ -63,9 +68,9 @@ class DeformConv2d(nn.Module):
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"DeformConv2d: {in_channels} and {out_channels} channels cannot form {groups} groups.")
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
-        with named("DeformConv2d"):
-            self.kernel_size, self.stride = pair(kernel_size, "kernel_size", 1), pair(stride, "stride", 1)
-            self.padding, self.dilation = pair(padding, "padding", 0), pair(dilation, "dilation", 1)
+        with errors_named("DeformConv2d"):
+            self.kernel_size, self.stride = per_axis("kernel_size", kernel_size, 2, 1), per_axis("stride", stride, 2, 1)
+            self.padding, self.dilation = per_axis("padding", padding, 2, 0), per_axis("dilation", dilation, 2, 1)
         self.weight = blank((out_channels, in_channels // groups, *self.kernel_size), None, None)
         self.register_parameter("bias", blank((out_channels,), None, None) if bias else None)
         self.reset_parameters()

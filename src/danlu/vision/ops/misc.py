@@ -9,6 +9,7 @@ from typing import Any
 import danlu
 from danlu import nn
 from danlu._core.tensor import Tensor
+from danlu._ops.operands import Sizes
 from danlu.nn import functional as F
 from danlu.nn.modules.utils import expand
 
@@ -24,7 +25,6 @@ __all__ = [
 ]
 
 Layer = Callable[..., nn.Module]
-PerAxis = int | Sequence[int]
 
 interpolate = F.interpolate
 
@@ -73,13 +73,13 @@ class ConvNormActivation(nn.Sequential):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: PerAxis = 3,
-        stride: PerAxis = 1,
-        padding: PerAxis | str | None = None,
+        kernel_size: Sizes = 3,
+        stride: Sizes = 1,
+        padding: Sizes | str | None = None,
         groups: int = 1,
         norm_layer: Layer | None = nn.BatchNorm2d,
         activation_layer: Layer | None = nn.ReLU,
-        dilation: PerAxis = 1,
+        dilation: Sizes = 1,
         inplace: bool | None = True,
         bias: bool | None = None,
         conv_layer: Layer = nn.Conv2d,
@@ -98,7 +98,7 @@ class ConvNormActivation(nn.Sequential):
         self.out_channels = out_channels
 
 
-def _same_padding(kernel_size: PerAxis, dilation: PerAxis) -> PerAxis:
+def _same_padding(kernel_size: Sizes, dilation: Sizes) -> Sizes:
     ranks = [len(value) for value in (kernel_size, dilation) if isinstance(value, Sequence)]
     axes = zip(*(expand(value, max(ranks, default=1)) for value in (kernel_size, dilation)), strict=True)
     padding: tuple[int, ...] = tuple((size - 1) // 2 * gap for size, gap in axes)
@@ -112,13 +112,13 @@ class Conv2dNormActivation(ConvNormActivation):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: PerAxis = 3,
-        stride: PerAxis = 1,
-        padding: PerAxis | str | None = None,
+        kernel_size: Sizes = 3,
+        stride: Sizes = 1,
+        padding: Sizes | str | None = None,
         groups: int = 1,
         norm_layer: Layer | None = nn.BatchNorm2d,
         activation_layer: Layer | None = nn.ReLU,
-        dilation: PerAxis = 1,
+        dilation: Sizes = 1,
         inplace: bool | None = True,
         bias: bool | None = None,
     ) -> None:
@@ -133,13 +133,13 @@ class Conv3dNormActivation(ConvNormActivation):
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: PerAxis = 3,
-        stride: PerAxis = 1,
-        padding: PerAxis | str | None = None,
+        kernel_size: Sizes = 3,
+        stride: Sizes = 1,
+        padding: Sizes | str | None = None,
         groups: int = 1,
         norm_layer: Layer | None = nn.BatchNorm3d,
         activation_layer: Layer | None = nn.ReLU,
-        dilation: PerAxis = 1,
+        dilation: Sizes = 1,
         inplace: bool | None = True,
         bias: bool | None = None,
     ) -> None:

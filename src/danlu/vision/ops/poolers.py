@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 import danlu
 from danlu import nn
 from danlu._core.tensor import Tensor
+from danlu._ops.operands import Sizes
 from danlu.nn.modules._printing import settings
 from danlu.nn.modules.utils import expand
-from danlu.vision.ops._utils import PerAxis, convert_boxes_to_roi_format
+from danlu.vision.ops._utils import convert_boxes_to_roi_format
 from danlu.vision.ops.boxes import box_area
 from danlu.vision.ops.roi_align import roi_align
 
@@ -27,7 +28,7 @@ class MultiScaleRoIAlign(nn.Module):
     def __init__(
         self,
         featmap_names: Sequence[str],
-        output_size: PerAxis,
+        output_size: Sizes,
         sampling_ratio: int,
         *,
         canonical_scale: int = 224,

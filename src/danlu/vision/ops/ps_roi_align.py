@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from danlu import nn
 from danlu._core.tensor import Tensor
+from danlu._ops.operands import Sizes
 from danlu._ops.regions import Cut
 from danlu.nn.modules._printing import settings
-from danlu.vision.ops._utils import Boxes, PerAxis, pool_regions
+from danlu.vision.ops._regions import pool_regions
+from danlu.vision.ops._utils import Boxes
 
 __all__ = ["PSRoIAlign", "ps_roi_align"]
 
 
 def ps_roi_align(
-    input: Tensor, boxes: Boxes, output_size: PerAxis, spatial_scale: float = 1.0, sampling_ratio: int = -1
+    input: Tensor, boxes: Boxes, output_size: Sizes, spatial_scale: float = 1.0, sampling_ratio: int = -1
 ) -> Tensor:
     """`roi_align` with `aligned`, in which each bin reads channels of its own.
 
@@ -24,7 +26,7 @@ def ps_roi_align(
 class PSRoIAlign(nn.Module):
     """`ps_roi_align` as a layer."""
 
-    def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int) -> None:
+    def __init__(self, output_size: Sizes, spatial_scale: float, sampling_ratio: int) -> None:
         super().__init__()
         self.output_size, self.spatial_scale = output_size, spatial_scale
         self.sampling_ratio = sampling_ratio

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from danlu import nn
 from danlu._core.tensor import Tensor
+from danlu._ops.operands import Sizes
 from danlu._ops.regions import Cut
 from danlu.nn.modules._printing import settings
-from danlu.vision.ops._utils import Boxes, PerAxis, pool_regions
+from danlu.vision.ops._regions import pool_regions
+from danlu.vision.ops._utils import Boxes
 
 __all__ = ["PSRoIPool", "ps_roi_pool"]
 
 
-def ps_roi_pool(input: Tensor, boxes: Boxes, output_size: PerAxis, spatial_scale: float = 1.0) -> Tensor:
+def ps_roi_pool(input: Tensor, boxes: Boxes, output_size: Sizes, spatial_scale: float = 1.0) -> Tensor:
     """The mean of whole pixels in each bin, with the arguments and the channels of `ps_roi_align`.
 
     As in torchvision, the result never reads the input's last row and column, but the gradient does reach them.
@@ -22,7 +24,7 @@ def ps_roi_pool(input: Tensor, boxes: Boxes, output_size: PerAxis, spatial_scale
 class PSRoIPool(nn.Module):
     """`ps_roi_pool` as a layer."""
 
-    def __init__(self, output_size: PerAxis, spatial_scale: float) -> None:
+    def __init__(self, output_size: Sizes, spatial_scale: float) -> None:
         super().__init__()
         self.output_size, self.spatial_scale = output_size, spatial_scale
 

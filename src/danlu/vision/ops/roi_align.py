@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from danlu import nn
 from danlu._core.tensor import Tensor
+from danlu._ops.operands import Sizes
 from danlu._ops.regions import Cut
 from danlu.nn.modules._printing import settings
-from danlu.vision.ops._utils import Boxes, PerAxis, pool_regions
+from danlu.vision.ops._regions import pool_regions
+from danlu.vision.ops._utils import Boxes
 
 __all__ = ["RoIAlign", "roi_align"]
 
@@ -14,7 +16,7 @@ __all__ = ["RoIAlign", "roi_align"]
 def roi_align(
     input: Tensor,
     boxes: Boxes,
-    output_size: PerAxis,
+    output_size: Sizes,
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
@@ -33,7 +35,7 @@ def roi_align(
 class RoIAlign(nn.Module):
     """`roi_align` as a layer."""
 
-    def __init__(self, output_size: PerAxis, spatial_scale: float, sampling_ratio: int, aligned: bool = False) -> None:
+    def __init__(self, output_size: Sizes, spatial_scale: float, sampling_ratio: int, aligned: bool = False) -> None:
         super().__init__()
         self.output_size, self.spatial_scale = output_size, spatial_scale
         self.sampling_ratio, self.aligned = sampling_ratio, aligned

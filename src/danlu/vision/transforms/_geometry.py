@@ -47,11 +47,24 @@ def pillow_method(mode: Interpolation) -> Image.Resampling:
     return _PILLOW_METHODS[interpolation_mode(mode)]
 
 
-def ink(img: Image.Image, fill: Fill) -> Any:
-    """`fill` as Pillow takes it for this picture."""
-    channels, colour = len(img.getbands()), list(fill) if isinstance(fill, Sequence) else [fill or 0]
+def colour_of(fill: Fill, channels: int) -> list[float]:
+    """One value for all channels, or one for each."""
+    colour = list(fill) if isinstance(fill, Sequence) else [fill or 0]
     if len(colour) not in (1, channels):
         raise ValueError(f"the image has {channels} channels, but fill has {len(colour)} values.")
+    return colour
+
+
+def as_levels(values: Tensor, dtype: danlu.dtype) -> Tensor:
+    """Interpolated values in an image's dtype. Bicubic ones overshoot, which must not wrap a byte round."""
+    if not dtype.is_floating_point:
+        values = (values.clamp(0, 255) if dtype is danlu.uint8 else values).round()
+    return values.to(dtype)
+
+
+def ink(img: Image.Image, fill: Fill) -> Any:
+    """`fill` as Pillow takes it for this picture."""
+    colour = colour_of(fill, channels := len(img.getbands()))
     return colour[0] if img.mode == "F" else tuple(map(int, colour * (channels // len(colour))))
 
 
@@ -112,9 +125,7 @@ def resize(
     planes = img.reshape(1, -1, *old)
     planes = planes if img.dtype in (danlu.float32, danlu.float64) else planes.float()
     planes = F.interpolate(planes, (height, width), mode=mode.value, antialias=smooth and bool(antialias))
-    if not img.is_floating_point():
-        planes = (planes.clamp(0, 255) if img.dtype is danlu.uint8 else planes).round()
-    return planes.to(img.dtype).reshape(*img.shape[:-2], height, width)
+    return as_levels(planes, img.dtype).reshape(*img.shape[:-2], height, width)
 
 
 def resized_size(height: int, width: int, size: Size, max_size: int | None) -> tuple[int, int]:
@@ -225,9 +236,7 @@ def pad(img: Any, padding: Size, fill: Fill = 0, padding_mode: str = "constant")
 
 def _framed(img: Any, left: int, top: int, right: int, bottom: int, fill: Any) -> Any:
     channels, rows, columns = get_dimensions(img)
-    colour = list(fill) if isinstance(fill, Sequence) else [fill]
-    if len(colour) not in (1, channels):
-        raise ValueError(f"pad: the image has {channels} channels, but fill has {len(colour)} values.")
+    colour = colour_of(fill, channels)
     if isinstance(img, Image.Image):
         return ImageOps.expand(img, (left, top, right, bottom), ink(img, fill))
     if len(colour) == 1:

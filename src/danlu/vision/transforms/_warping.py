@@ -11,7 +11,16 @@ from PIL import Image
 import danlu
 import danlu.nn.functional as F
 from danlu._core.tensor import Tensor
-from danlu.vision.transforms._geometry import Fill, Interpolation, InterpolationMode, get_dimensions, ink, pillow_method
+from danlu.vision.transforms._geometry import (
+    Fill,
+    Interpolation,
+    InterpolationMode,
+    as_levels,
+    colour_of,
+    get_dimensions,
+    ink,
+    pillow_method,
+)
 from danlu.vision.transforms._geometry import interpolation_mode as _mode
 from danlu.vision.transforms._pixels import pil_to_tensor, to_pil_image
 
@@ -160,10 +169,6 @@ def _sampled(img: Tensor, grid: Tensor, interpolation: Interpolation, fill: Fill
         planes = danlu.cat([planes, danlu.ones_like(planes[:, :1])], 1)
     planes = F.grid_sample(planes, grid.to(planes)[None], mode, align_corners=False)
     if fill is not None:
-        colour, inside = planes.new_tensor(fill).view(-1, 1, 1), planes[0, -1]
-        if len(colour) not in (1, channels):
-            raise ValueError(f"the image has {channels} channels, but fill has {len(colour)} values.")
+        colour, inside = planes.new_tensor(colour_of(fill, channels)).view(-1, 1, 1), planes[0, -1]
         planes = planes[0, :-1].reshape(-1, channels, *shape[-2:]) * inside + (1 - inside) * colour
-    if not img.is_floating_point():
-        planes = (planes.clamp(0, 255) if img.dtype is danlu.uint8 else planes).round()
-    return planes.to(img.dtype).reshape(shape)
+    return as_levels(planes, img.dtype).reshape(shape)
