@@ -109,19 +109,32 @@ class PlanesKernel : public SweepKernel {
 template <class T>
 class PlanesImages final : public PlanesKernel<T> {
   static constexpr int64_t kTogether = 8, kWidth = kLanes<T>;  // vectors that share each weight
+  static constexpr int64_t kStack = 7;                         // vectors above one another that share their loads
 
  public:
   PlanesImages(const Convolution& convolution, Role role) : PlanesKernel<T>(convolution, role) {
     this->sweep_.each_region(&Axis::phases, [&](const Region& region) {
       const int64_t width = region.spans[2].size;
-      Phase phase{this->taps_of(region), {}, std::min(width, kWidth)};
+      const int64_t height = region.spans[1].size, down = region.spans[1].taps;
+      const Axis& axis = this->sweep_.axes[1];
+      const bool stacks = axis.source_step == 1 && std::abs(axis.tap_step) == 1 && height >= kStack &&
+                          (down == 3 || down == 5 || down == 7);
+      Phase phase{this->taps_of(region), {}, std::min(width, kWidth), stacks ? down : 0};
+      int64_t row = 0;
       this->each_row(region, [&](int64_t source, int64_t target) {
-        for (int64_t next = 0; next < width; next += kWidth) {  // A row's last vector overlaps the one before it.
+        // The last stack overlaps the one above it, and a row's last vector the one before it.
+        const int64_t y = row++ % height;
+        if (stacks && y != height - kStack && (y % kStack != 0 || y > height - kStack)) return;
+        for (int64_t next = 0; next < width; next += kWidth) {
           const int64_t x = std::min(next, width - phase.lanes);
           phase.vectors.push_back({source + x, target + x});
         }
       });
-      phase.vectors.resize(round_up(phase.vectors.size(), kTogether), Block(phase.vectors.back()));
+      if (stacks) {
+        phase.taps = by_columns(phase.taps, down, region.spans[2].taps, axis.tap_step < 0);
+      } else {
+        phase.vectors.resize(round_up(phase.vectors.size(), kTogether), Block(phase.vectors.back()));
+      }
       phases_.push_back(std::move(phase));
     });
   }
@@ -137,7 +150,9 @@ class PlanesImages final : public PlanesKernel<T> {
         T* target = this->plane_of(arguments[3], s.target, image, c);
         this->source_.template copy<false>(source.data(), this->plane_of(arguments[0], s.source, image, c));
         for (const Phase& phase : phases_) {
-          compute(phase, source.data(), arguments[1].as<T>() + c * s.taps, bias ? bias[c] : T{},
+          const auto loop = phase.down == 3 ? &PlanesImages::compute_stacks<3> : phase.down == 5 ? &PlanesImages::compute_stacks<5>
+                            : phase.down == 7 ? &PlanesImages::compute_stacks<7> : &PlanesImages::compute;
+          (this->*loop)(phase, source.data(), arguments[1].as<T>() + c * s.taps, bias ? bias[c] : T{},
                   sorted ? sums.data() : target);
         }
         if (sorted) this->target_.template copy<true>(sums.data(), target);
@@ -149,9 +164,52 @@ class PlanesImages final : public PlanesKernel<T> {
   struct Phase {
     std::vector<Block> taps, vectors;  // A vector's `a` is its place in the source, and `b` in the target.
     int64_t lanes;
+    int64_t down;  // If not zero, each vector is the top of a stack, and the taps come in columns of this height.
   };
 
-  static void compute(const Phase& phase, const T* source, const T* weight, T bias, T* target) {
+  // Each column from the top of the source down.
+  static std::vector<Block> by_columns(const std::vector<Block>& taps, int64_t down, int64_t across, bool upwards) {
+    std::vector<Block> columns(taps.size());
+    for (int64_t t = 0; t < std::ssize(taps); ++t) {
+      const int64_t slab = t / across / down, y = t / across % down, x = t % across;
+      columns[(slab * across + x) * down + (upwards ? down - 1 - y : y)] = taps[t];
+    }
+    return columns;
+  }
+
+  // Loads are not aligned, so they cost more than products. Here each serves a whole column of taps.
+  template <int Down>
+  void compute_stacks(const Phase& phase, const T* source, const T* weight, T bias, T* target) const {
+    const std::span<const Block> taps = phase.taps;
+    const int64_t lanes = phase.lanes, row = this->source_.row;
+    const int64_t target_row = this->sweep_.axes[1].target_step * this->target_.row;
+    for (const Block top : phase.vectors) {
+      Vec<T> sums[kStack];
+#pragma GCC unroll 8
+      for (Vec<T>& sum : sums) sum = simd::broadcast(bias);
+      for (const Block *column = taps.data(), *end = column + taps.size(); column < end; column += Down) {
+        Vec<T> factors[Down];
+#pragma GCC unroll 8
+        for (int t = 0; t < Down; ++t) factors[t] = simd::broadcast(weight[column[t].b]);
+        const T* from = source + top.a + column->a;
+#pragma GCC unroll 16
+        for (int y = 0; y < kStack + Down - 1; ++y, from += row) {
+          Vec<T> x = simd::load(from);
+#if defined(__AVX2__)
+          asm("" : "+v"(x));  // GCC would load it again for each product.
+#endif
+#pragma GCC unroll 8
+          for (int t = 0; t < Down; ++t) {
+            if (y - t >= 0 && y - t < kStack) sums[y - t] = simd::fma(x, factors[t], sums[y - t]);
+          }
+        }
+      }
+#pragma GCC unroll 8
+      for (int y = 0; y < kStack; ++y) simd::write(target + top.b + y * target_row, sums[y], lanes);
+    }
+  }
+
+  void compute(const Phase& phase, const T* source, const T* weight, T bias, T* target) const {
     const std::span<const Block> taps = phase.taps;
     const int64_t lanes = phase.lanes;
     for (const Block *own = phase.vectors.data(), *end = own + phase.vectors.size(); own < end; own += kTogether) {
