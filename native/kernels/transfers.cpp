@@ -78,11 +78,16 @@ struct Row {
   int64_t length, table_step, plain_step;
   int64_t repeats = 1, table_skip = 0, plain_skip = 0;
   int64_t index_skip = 0;  // If not zero, the only index changes from one repeat to the next.
+  // Of so many threads, this is number `owner`. It leaves the rows that the index chooses for others.
+  uint64_t owners = 1, owner = 0;
   IndexRule rule;
   int varying = 0;  // How many indices change along it; they are the first of these:
   const TransferIndex* indices[kMaxIndices];
   const int64_t* values[kMaxIndices];
 };
+
+// Scrambled, so that the work is even wherever the popular rows lie.
+inline uint64_t owner_of(int64_t entry, uint64_t owners) { return (uint32_t(entry / 4) * 0x9e3779b9u * owners) >> 32; }
 
 template <class T, TransferKind kKind>
 void move_row(const Row& row) {
@@ -114,9 +119,14 @@ void move_row(const Row& row) {
     const int64_t repeats = row.repeats, table_skip = row.table_skip, plain_skip = row.plain_skip;
     const int64_t index_skip = row.index_skip, *values = index_skip ? row.values[0] : nullptr;
     const int64_t size = index_skip ? row.indices[0]->size : 0, stride = index_skip ? row.indices[0]->stride : 0;
+    const uint64_t owners = row.owners, owner = row.owner;
     for (int64_t repeat = 0; repeat < repeats; ++repeat, table += table_skip, plain += plain_skip) {
       T* chosen = table;
-      if (index_skip) chosen += entry(values[repeat * index_skip], *row.indices[0], size, row.rule) * stride;
+      if (index_skip) {
+        const int64_t number = entry(values[repeat * index_skip], *row.indices[0], size, row.rule);
+        if (owners > 1 && owner_of(number, owners) != owner) continue;
+        chosen += number * stride;
+      }
       if (table_step == 1 && plain_step == 1) {
         move_adjacent<T, kKind>(chosen, plain, length);
       } else {
@@ -157,6 +167,8 @@ class Transfers final : public Kernel {
       int64_t count = 1;
       for (const int64_t size : transfer.shape) count *= size;
       elements_ += count;
+      const bool thin = transfer.shape.back() * loop.itemsize < 64 || transfer.plain.strides.back() != 1;
+      has_thin_blocks_ |= thin && transfers_.size() > 1;
     }
   }
 
@@ -169,38 +181,55 @@ class Transfers final : public Kernel {
           check(values_of(index, arguments), transfer, index, rule_, 0);
       }
     }
-    const int64_t shares = std::max<int64_t>(1, std::min<int64_t>(thread_count(), elements_ / kGrain));
-    parallel_for(shares, 1, [&](int64_t first, int64_t last) {
-      for (size_t number = 0; number < transfers_.size(); ++number) {
-        const Transfer& transfer = transfers_[number];
-        if (transfer.shared_axis < 0) {
-          if (const int64_t owner = number * shares / transfers_.size(); first <= owner && owner < last) {
-            walk(transfer, arguments, 0, 0, transfer.shape[0]);
-          }
-          continue;
-        }
-        const size_t axis = transfer.shared_axis;
-        const int64_t size = transfer.shape[axis], unit = axis + 1 == transfer.shape.size() ? kSharedRowUnit : 1;
-        const auto bound = [&](int64_t share) { return share == shares ? size : size / unit * share / shares * unit; };
-        if (bound(first) < bound(last)) walk(transfer, arguments, axis, bound(first), bound(last));
-      }
+    const int64_t threads = std::max<int64_t>(1, std::min<int64_t>(thread_count(), elements_ / kGrain));
+    // Thin blocks lie in the cache lines of others, so all blocks advance together, a piece at a time.
+    const int64_t pieces =
+        has_thin_blocks_ ? std::max<int64_t>(1, elements_ / (kGrain + 256 * transfers_.size()) / threads) : 1;
+    parallel_for(threads * pieces, pieces, [&](int64_t first, int64_t last) {
+      for (int64_t share = first; share < last; ++share) run_share(arguments, share, threads * pieces);
     });
   }
 
  private:
+  void run_share(Arguments arguments, int64_t share, int64_t shares) const {
+    for (size_t number = 0; number < transfers_.size(); ++number) {
+      const Transfer& transfer = transfers_[number];
+      if (transfer.shared_axis < 0) {
+        if (int64_t(number * shares / transfers_.size()) == share) walk(transfer, arguments, 0, 0, transfer.shape[0]);
+      } else if (writes_short_rows(transfer)) {
+        walk(transfer, arguments, 0, 0, transfer.shape[0], share, shares);
+      } else {
+        const size_t axis = transfer.shared_axis;
+        const int64_t size = transfer.shape[axis], unit = axis + 1 == transfer.shape.size() ? kSharedRowUnit : 1;
+        const auto bound = [&](int64_t at) { return at == shares ? size : size / unit * at / shares * unit; };
+        if (bound(share) < bound(share + 1)) walk(transfer, arguments, axis, bound(share), bound(share + 1));
+      }
+    }
+  }
+
+  // Threads that cut such rows would take each other's cache lines, so they divide the table's entries instead.
+  bool writes_short_rows(const Transfer& transfer) const {
+    const size_t inner = transfer.shape.size() - 1;
+    if (kind_ == TransferKind::Read || transfer.indices.size() != 1 || inner == 0) return false;
+    const std::vector<int64_t>& strides = transfer.indices[0].port.strides;
+    return size_t(transfer.shared_axis) == inner && !strides[inner] && strides[inner - 1] &&
+           transfer.shape[inner] * loop_.itemsize <= 2 * kLongRow * 64;
+  }
+
   static const int64_t* values_of(const TransferIndex& index, Arguments arguments) {
     return arguments[index.port.position].as<const int64_t>() + index.port.offset;
   }
 
   // The part of a transfer in which the loop `part_axis` runs from `begin` to `end`.
-  void walk(const Transfer& transfer, Arguments arguments, size_t part_axis, int64_t begin, int64_t end) const {
+  void walk(const Transfer& transfer, Arguments arguments, size_t part_axis, int64_t begin, int64_t end,
+            int64_t owner = 0, int64_t owners = 1) const {
     const size_t inner = transfer.shape.size() - 1, count = transfer.indices.size();
     int64_t sizes[kMaxAxes], counters[kMaxAxes];
     for (size_t axis = 0; axis <= inner; ++axis) sizes[axis] = transfer.shape[axis], counters[axis] = 0;
     sizes[part_axis] = end - begin;
 
     Row row;
-    row.length = sizes[inner], row.rule = rule_;
+    row.length = sizes[inner], row.rule = rule_, row.owner = owner, row.owners = owners;
     row.table_step = transfer.table.strides[inner], row.plain_step = transfer.plain.strides[inner];
     size_t steady = count;
     for (const TransferIndex& index : transfer.indices) {
@@ -246,6 +275,7 @@ class Transfers final : public Kernel {
   IndexRule rule_;
   std::vector<Transfer> transfers_;
   int64_t elements_ = 0;
+  bool has_thin_blocks_ = false;
 };
 
 }  // namespace

@@ -83,3 +83,9 @@ def test_a_bad_index_is_named_and_nothing_is_written(bad):
     with pytest.raises(RuntimeError, match=message):
         x.scatter_(0, index.view(1, 3), 1)
     assert not x.any()
+
+
+def test_threads_that_divide_the_table_add_every_short_row_once():
+    index = places(3000, below=70)
+    with threads(3):
+        assert_paths_agree(PRIMITIVES, lambda x: x[:70].index_add(0, index, x), normal(3000, 40))

@@ -52,3 +52,9 @@ def test_a_private_layout_passes_through_concatenation_and_padding():
 
 def test_many_single_elements_are_stacked_in_order():
     assert danlu.stack([danlu.tensor(i) for i in range(300)]).tolist() == list(range(300))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_thin_borders_of_a_large_tensor_are_all_written(count):
+    with threads(count):
+        assert_paths_agree(PRIMITIVES, lambda x: F.pad(x, (1, 2, 2, 1), mode="reflect"), normal(1, 7, 200, 190))
