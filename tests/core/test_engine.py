@@ -67,11 +67,11 @@ def test_a_new_function_of_a_spent_intermediate_can_be_differentiated_down_to_it
         grad((hidden**2).sum(), w)
 
 
-def test_a_chain_of_a_million_operations_runs_and_is_freed():
+def test_a_chain_far_deeper_than_any_stack_runs_and_is_freed():
     x = y = leaf(0)
     gc.disable()
     try:
-        for _ in range(1_000_000):
+        for _ in range(200_000):
             y = y + 1
         y.backward(retain_graph=True)
         node = weakref.ref(y.grad_fn)

@@ -2,25 +2,19 @@
 
 import contextlib
 import itertools
-import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 from support.compare import assert_same, flatten, is_tensor
 from support.programs import FEATURES, Program, assert_equals_eager, assert_observed_equal, observed
-from support.records import build
+from support.records import build, load_table
 
 import danlu
 from danlu._graph.autobatch import rows
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
-TABLE = {
-    f"{path.stem}-{op.name}{op.variant and '-' + op.variant}": op
-    for path in sorted((Path(__file__).parents[1] / "ops/table").glob("*.py"))
-    for op in runpy.run_path(str(path))["RECORDS"]
-}
+TABLE = load_table()
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -73,7 +67,7 @@ def examples_of(op, sample, dtype, block, shared):
 
 @pytest.mark.parametrize("op", TABLE.values(), ids=TABLE)
 def test_the_operator_table_equals_eager(op):
-    dtype, compared = "float32" if "float32" in op.dtypes else op.dtypes[0], 0
+    dtype, compared = op.main_dtype, 0
     for number, sample in enumerate(op.samples[:6]):
         count = len(build(danlu, sample, dtype)[2])
         sharings = [(), range(1, count), (0,)] if count > 1 else [()]

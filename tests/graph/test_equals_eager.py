@@ -1,23 +1,16 @@
 """Random programs and the operator table under `compile` and `hybridize`."""
 
-import runpy
-from pathlib import Path
-
 import numpy as np
 import pytest
 from support.compare import assert_same, flatten, is_tensor
 from support.programs import FEATURES, Program, assert_equals_eager
-from support.records import build
+from support.records import build, load_table
 
 import danlu
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 
-TABLE = {
-    f"{path.stem}-{op.name}{op.variant and '-' + op.variant}": op
-    for path in sorted((Path(__file__).parents[1] / "ops/table").glob("*.py"))
-    for op in runpy.run_path(str(path))["RECORDS"]
-}
+TABLE = load_table()
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -55,7 +48,7 @@ def history(op, sample, dtype, wrap, calls):
 
 @pytest.mark.parametrize("op", TABLE.values(), ids=TABLE)
 def test_an_operator_gives_its_eager_results_in_both_modes(op):
-    dtype = "float32" if "float32" in op.dtypes else op.dtypes[0]
+    dtype = op.main_dtype
     for number, sample in enumerate(op.samples[:3]):
         expected = history(op, sample, dtype, lambda function: function, 3)
         assert_same(

@@ -29,10 +29,6 @@ def run(library, op, sample, dtype, **options):
     return op.function(library)(*args, **kwargs), tensors
 
 
-def main_dtype(op):
-    return "float32" if "float32" in op.dtypes else op.dtypes[0]
-
-
 def gradient_dtypes(op):
     return [dtype for dtype in ("float32", "complex64") if dtype in op.dtypes]
 
@@ -45,7 +41,7 @@ def accepted(op, dtype):
         try:
             expected = run(torch, op, sample, dtype)
         except (RuntimeError, TypeError, NotImplementedError):
-            if dtype == main_dtype(op):
+            if dtype == op.main_dtype:
                 raise
             continue
         found.append((f"of sample {number} in {dtype}", sample, expected))
@@ -155,8 +151,8 @@ def aliases(result, tensors):
 
 @every("alias")
 def test_results_alias_what_pytorchs_alias(op):
-    for context, sample, expected in accepted(op, main_dtype(op)):
-        assert aliases(*run(danlu, op, sample, main_dtype(op))) == aliases(*expected), context
+    for context, sample, expected in accepted(op, op.main_dtype):
+        assert aliases(*run(danlu, op, sample, op.main_dtype)) == aliases(*expected), context
 
 
 def spoils_backward(library, op, sample, victim):
@@ -190,8 +186,8 @@ def assert_meta_shapes(op, size):
     def described(result):
         return [([hint(n) for n in y.shape], str(y.dtype)) for y in flatten(result) if is_tensor(y)]
 
-    for context, sample, (expected, _) in accepted(op, main_dtype(op)):
-        result, tensors = run(danlu, op, sample, main_dtype(op), place=on_meta)
+    for context, sample, (expected, _) in accepted(op, op.main_dtype):
+        result, tensors = run(danlu, op, sample, op.main_dtype, place=on_meta)
         assert described(result) == described(expected), context
         assert all(y.is_meta for y in flatten(result) if is_tensor(y)) or not tensors, context
 
@@ -211,7 +207,7 @@ def test_shape_rules_take_a_size_that_is_no_int(op):
 def test_layout_changes_nothing(op, layout):
     if layout in op.skips:
         pytest.skip(op.skips[layout])
-    dtype, place = main_dtype(op), getattr(layouts, layout)
+    dtype, place = op.main_dtype, getattr(layouts, layout)
     for context, sample, _ in accepted(op, dtype):
         assert_same(run(danlu, op, sample, dtype, place=place), run(danlu, op, sample, dtype), op.tolerance, context)
         if expected := dtype == "float32" and pytorch_gradients(op, sample, dtype):
@@ -249,7 +245,7 @@ def test_vmap_equals_a_loop(op):
 @every(where=lambda op: op.call is None and hasattr(torch.Tensor, f"{op.name}_"))
 def test_in_place_form_is_pytorchs(op):
     def written(library, sample):
-        args, kwargs, tensors = build(library, sample, main_dtype(op), grad=True)
+        args, kwargs, tensors = build(library, sample, op.main_dtype, grad=True)
         target = args[0].clone()
         assert getattr(target, f"{op.name}_")(*args[1:], **kwargs) is target
         return target, gradients(library, target, tensors)
@@ -265,7 +261,7 @@ def test_in_place_form_is_pytorchs(op):
 @every(where=lambda op: op.call is None and not op.name.startswith("__"))
 def test_out_receives_the_result(op):
     def written(library, sample):
-        args, kwargs, _ = build(library, sample, main_dtype(op))
+        args, kwargs, _ = build(library, sample, op.main_dtype)
         result = op.function(library)(*args, **kwargs)
         outs = [library.empty(0, dtype=y.dtype) for y in flatten(result)]
         op.function(library)(*args, **kwargs, out=outs[0] if is_tensor(result) else tuple(outs))
@@ -283,6 +279,6 @@ def test_out_receives_the_result(op):
 def test_bad_input_raises_pytorchs_exception_type(op):
     for sample in op.errors:
         with pytest.raises(Exception) as theirs:
-            run(torch, op, sample, main_dtype(op))
+            run(torch, op, sample, op.main_dtype)
         with pytest.raises(type(theirs.value), match=r"^\w+(: |\(\))"):
-            run(danlu, op, sample, main_dtype(op))
+            run(danlu, op, sample, op.main_dtype)

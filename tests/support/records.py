@@ -80,6 +80,11 @@ class Op:
     errors: list[S] = field(default_factory=list)  # calls that must raise PyTorch's exception type
     variant: str = ""  # tells two records of one name apart
 
+    @property
+    def main_dtype(self):
+        """The dtype in which every sample must run."""
+        return "float32" if "float32" in self.dtypes else self.dtypes[0]
+
     def function(self, library):
         if self.call is not None:
             return functools.partial(self.call, library)

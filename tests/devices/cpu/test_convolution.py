@@ -1,8 +1,11 @@
+import functools
 import itertools
 
 import numpy as np
 import pytest
 from support.calls import random
+from support.compare import values
+from support.paths import channels_last
 
 import danlu
 from danlu._core.dispatch import plans
@@ -41,37 +44,38 @@ def force(monkeypatch):
     plans.clear()
 
 
-def check(shape, outputs, kernel, stride=1, padding=0, dilation=1, groups=1, dtype="float32", last=False, error=0):
-    """The output and both gradients equal those of the NumPy path. Whole numbers make that exact."""
-    rng, dims = np.random.default_rng(0), len(kernel)
-    stride, padding, dilation = (tuple(np.broadcast_to(value, dims).tolist()) for value in (stride, padding, dilation))
-    sliding = Sliding(stride, padding, padding, dilation, groups)
-
-    def draw(*shape, last=False):
-        values = rng.integers(-2, 3, shape).astype(float)
-        tensor = danlu.tensor(values).to(getattr(danlu, dtype))
-        return values, tensor.movedim(1, -1).contiguous().movedim(-1, 1) if last else tensor
-
-    (x, input), (w, weight), (b, bias) = (
-        draw(*shape, last=last),
-        draw(outputs, shape[1] // groups, *kernel),
-        draw(outputs),
-    )
-    y = getattr(F, f"conv{dims}d")(
-        input.requires_grad_(), weight.requires_grad_(), bias, stride, padding, dilation, groups
-    )
-    g, gradient = draw(*y.shape, last=last)
-    expected = [
+@functools.lru_cache(maxsize=256)  # for the other dtypes and numbers of threads
+def on_numpy(shape, outputs, kernel, sliding):
+    """An input, a weight, a bias and the output's gradient, of whole numbers; then the output and both gradients."""
+    rng, size = np.random.default_rng(0), sliding.output_size(shape[2:], kernel)
+    shapes = shape, (outputs, shape[1] // sliding.groups, *kernel), outputs, (shape[0], outputs, *size)
+    x, w, b, g = (rng.integers(-2, 3, own, np.int8).astype(np.float32) for own in shapes)  # exact up to 2^24
+    return (x, w, b, g), [
         Convolution().compute(np, x, w, b, sliding=sliding),
         ConvolutionTranspose().compute(np, g, w, None, sliding=fitted(sliding, shape[2:], kernel)),
         ConvolutionWeight().compute(np, g, x, kernel=kernel, sliding=sliding),
     ]
+
+
+def check(shape, outputs, kernel, stride=1, padding=0, dilation=1, groups=1, dtype="float32", last=False, error=0):
+    """The output and both gradients equal those of the NumPy path. Whole numbers make that exact."""
+    dims = len(kernel)
+    stride, padding, dilation = (tuple(np.broadcast_to(value, dims).tolist()) for value in (stride, padding, dilation))
+    sliding = Sliding(stride, padding, padding, dilation, groups)
+    operands, expected = on_numpy(shape, outputs, kernel, sliding)
+    input, weight, bias, gradient = (danlu.tensor(x).to(getattr(danlu, dtype)) for x in operands)
+    if last:
+        input, gradient = channels_last(input), channels_last(gradient)
+    y = getattr(F, f"conv{dims}d")(
+        input.requires_grad_(), weight.requires_grad_(), bias, stride, padding, dilation, groups
+    )
     for role, found, wanted in zip(
         Role, (y, *danlu.autograd.grad(y, (input, weight), gradient)), expected, strict=True
     ):
         assert (found.shape, found.dtype) == (wanted.shape, input.dtype)
-        difference = found.detach().double() - danlu.tensor(wanted).to(found.dtype)  # rounded once, at the end
-        assert difference.abs().max() <= error * np.abs(wanted).max(), (role, shape, kernel, sliding)
+        rounded = danlu.tensor(wanted).to(found.dtype)  # once, at the end
+        difference = np.abs(values(found) - values(rounded)).max()
+        assert difference <= error * np.abs(wanted).max(), (role, shape, kernel, sliding)
 
 
 @pytest.mark.parametrize(

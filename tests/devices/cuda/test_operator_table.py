@@ -43,7 +43,7 @@ def outcome(op, sample, dtype, device):
 @pytest.mark.parametrize("op", TABLE.values(), ids=TABLE)
 def test_values_and_gradients_are_those_of_the_cpu(op):
     compared = 0
-    main = "float32" if "float32" in op.dtypes else op.dtypes[0]
+    main = op.main_dtype
     for dtype in op.dtypes:
         for number, sample in enumerate(op.samples if THOROUGH or dtype == main else op.samples[:1]):
             try:

@@ -1,4 +1,4 @@
-"""The CPU back end. Every other module here holds the rules of one family of kernels."""
+"""The CPU back end. Most modules here hold the rules of one family of kernels; importing them registers those."""
 
 import importlib
 import pkgutil

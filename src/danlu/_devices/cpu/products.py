@@ -13,6 +13,7 @@ from danlu._devices.cpu.channel_layout import kernel_dtype
 from danlu._devices.cpu.packed_weights import with_packed_weight
 from danlu._devices.cpu.walks import walk
 from danlu._native.products import MatrixProduct
+from danlu._ops.linalg.matrices import ExactMatmul
 from danlu._ops.products import Linear, Matmul, OuterSum
 
 
@@ -52,7 +53,7 @@ def _linear(call: Call) -> Step | None:
     return None if dtype is None else _rows_times_matrix(call, dtype, summed=1)
 
 
-@rule(Matmul)
+@rule(Matmul, ExactMatmul)
 def _matmul(call: Call) -> Step | None:
     if (dtype := kernel_dtype(call.inputs[0].dtype)) is None:
         return None
