@@ -1,5 +1,5 @@
 import pytest
-from nn.twins import agree
+from support.twins import agree
 
 import danlu
 from danlu.nn import init

@@ -1,4 +1,4 @@
-"""Calls whose results under torchvision are kept in vision/recorded.npz.
+"""Calls whose results under torchvision are kept in vision/transforms/recorded.npz.
 
 To record them again, run this file where torch and torchvision are installed:
 
@@ -14,7 +14,7 @@ from PIL import Image
 
 from support import vision_v2_cases
 
-RECORDED = Path(__file__).parents[1] / "vision" / "recorded.npz"
+RECORDED = Path(__file__).parents[1] / "vision" / "transforms" / "recorded.npz"
 BYTES = np.random.RandomState(0).randint(0, 256, (7, 10, 4)).astype(np.uint8)
 FLOATS = np.random.RandomState(1).uniform(size=(5, 3, 4, 3)).astype(np.float32)
 

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from nn.twins import agree, noise
+from support.twins import agree, noise
 
 import danlu
 from danlu import nn

@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 import torch
-from nn.twins import agree, noise
+from support.twins import agree, noise
 
 import danlu
 from danlu import nn

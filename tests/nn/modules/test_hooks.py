@@ -1,5 +1,5 @@
 import pytest
-from nn.twins import agree, noise
+from support.twins import agree, noise
 
 import danlu
 from danlu import nn

@@ -1,5 +1,5 @@
 import pytest
-from nn.twins import agree, noise, trained_once
+from support.twins import agree, noise, trained_once
 
 from danlu import nn
 

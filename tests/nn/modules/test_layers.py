@@ -8,7 +8,7 @@ import typing
 
 import pytest
 import torch
-from nn.twins import agree, assert_same, noise, trained_once
+from support.twins import agree, assert_same, noise, trained_once
 
 import danlu
 from danlu import nn

@@ -1,7 +1,7 @@
 from collections import OrderedDict
 
 import pytest
-from nn.twins import agree
+from support.twins import agree
 
 import danlu
 from danlu import nn

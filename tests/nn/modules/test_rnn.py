@@ -1,5 +1,5 @@
 import pytest
-from nn.twins import agree, noise, trained_once
+from support.twins import agree, noise, trained_once
 
 import danlu
 from danlu import nn

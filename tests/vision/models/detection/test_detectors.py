@@ -153,7 +153,7 @@ def test_the_example_trains_scores_and_draws(tmp_path):
         (tmp_path / f"Annotations/{name}.xml").write_text(f"<annotation>{things}</annotation>")
     (tmp_path / "ImageSets/Main/all.txt").write_text("a\nb\n")
     options = "--train all --test all --weights none --epochs 2 --size 32".split()
-    command = [sys.executable, Path(__file__).parents[2] / "examples/detect.py", tmp_path, *options]
+    command = [sys.executable, Path(__file__).parents[4] / "examples/detect.py", tmp_path, *options]
     result = subprocess.run([*command, "--out", tmp_path / "out"], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "a.jpg: leaving out the box [9.0, 9.0, 9.0, 9.0]" in result.stdout and "AP50" in result.stdout

@@ -3,7 +3,7 @@ import io
 
 import pytest
 import torch
-from nn.twins import agree, noise, trained_once
+from support.twins import agree, noise, trained_once
 
 import danlu
 from danlu import nn
