@@ -6,6 +6,7 @@
 
 #include "bindings/family.h"
 #include "bindings/kernel_object.h"
+#include "runtime/sanitizers.h"
 
 namespace danlu {
 namespace {
@@ -27,6 +28,11 @@ struct Stages {
       for (nb::handle pair : nb::object(entry[1])) stage.operands.push_back({integer(pair[0]), integer(pair[1])});
       bool fits = !stage.packed_kernel || (stage.packed_slot >= 0 && stage.packed_slot < slots);
       for (const Operand& operand : stage.operands) fits &= operand.slot < slots;
+      for (nb::handle extent : nb::len(entry) > 4 ? nb::object(entry[4]) : nb::tuple()) {
+        const int64_t slot = arena = integer(extent[0]);
+        stage.temporaries.push_back({slot, integer(extent[1]), integer(extent[2])});
+        fits &= slot >= 0 && slot < slots;
+      }
       if (!fits) throw std::out_of_range("a stage names a slot outside the table.");
       long_running |= stage.kernel && (cost += stage.kernel->cost()) >= python::kCostThatReleasesGil;
       if (long_running) cost = 0;
@@ -36,6 +42,7 @@ struct Stages {
 
   nb::tuple kernels;  // Keeps them alive.
   int64_t slots, cost = 0;
+  int64_t arena = -1;  // The slot of the temporaries, if the stages list them.
   bool long_running = false;
   std::vector<Stage> stages;
 };
@@ -51,6 +58,8 @@ struct Run {
       if (!python::read_argument(PyList_GET_ITEM(values.ptr(), slot), slot, table[slot])) throw nb::python_error();
       if (slot < shifts.size()) table[slot].pointer = table[slot].as<char>() + integer(shifts[slot]);
     }
+    if (program.arena < 0) return;
+    sanitizers::forbid(table[program.arena].pointer, integer(values[program.arena].attr("nbytes")));
   }
 
   // The GIL is not taken back in a destructor: at exit, Python ends a daemon thread by unwinding from that very call.
@@ -115,6 +124,7 @@ bool holds(PyObject* fact) {
 }
 
 const Family family("executor", [](nb::module_& m) {
+  m.attr("fences_temporaries") = sanitizers::exposing_overruns();
   nb::class_<Stages>(m, "Stages").def(nb::init<const nb::list&, int64_t>());
   nb::class_<Run>(m, "Run")
       .def(nb::init<const Stages&, const nb::list&, const nb::list&>())

@@ -1,6 +1,7 @@
 // The entry point of an instruction set's module, whose name the build gives as DANLU_MODULE.
 #include "bindings/family.h"
 #include "runtime/memory.h"
+#include "runtime/sanitizers.h"
 #include "runtime/threads.h"
 
 namespace nb = nanobind;
@@ -18,6 +19,7 @@ DANLU_DEFINE_MODULE(DANLU_MODULE, m) {
     if (!add(m.ptr())) throw nb::python_error();
   }
 
+  m.attr("sanitizer") = sanitizers::kAddress ? "address" : sanitizers::kThread ? "thread" : "";
   m.def("thread_count", thread_count);
   m.def("set_thread_count", set_thread_count);
   m.def("empty_cache", empty_cache);

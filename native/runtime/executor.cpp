@@ -5,8 +5,24 @@
 #include <numeric>
 
 #include "runtime/memory.h"
+#include "runtime/sanitizers.h"
 
 namespace danlu {
+namespace {
+
+constexpr int64_t kRedZone = 4 * kAlignment;
+
+// Moves the permission from the temporaries of the stage before `place` to those of `place`.
+void fence(std::span<const Stage> stages, Arguments table, size_t place) {
+  if (!sanitizers::exposing_overruns()) return;
+  const auto mark = [&](size_t stage, auto how) {
+    for (const Extent& own : stages[stage].temporaries) how(table[own.slot].as<char>() + own.offset, own.nbytes);
+  };
+  if (place > 0) mark(place - 1, sanitizers::forbid);
+  mark(place, sanitizers::allow);
+}
+
+}  // namespace
 
 void execute(std::span<const Stage> stages, Arguments table, size_t& place, std::span<double> seconds) {
   using Clock = std::chrono::steady_clock;
@@ -14,8 +30,10 @@ void execute(std::span<const Stage> stages, Arguments table, size_t& place, std:
   std::vector<Argument> arguments;
   auto before = Clock::now();
   const auto deadline = before + std::chrono::milliseconds(250);
-  for (; place < stages.size() && stages[place].kernel && before < deadline; ++place) {
+  for (; place < stages.size(); ++place) {
     const Stage& stage = stages[place];
+    fence(stages, table, place);
+    if (!stage.kernel || before >= deadline) return;
     arguments.clear();
     for (const auto [slot, offset] : stage.operands) {
       Argument& argument = arguments.emplace_back(slot < 0 ? Argument{} : table[slot]);
@@ -42,7 +60,8 @@ std::vector<int64_t> place_in_arena(std::span<const Lifetime> buffers) {
   std::vector<Placed> placed;  // By rising start.
   for (size_t number : order) {
     const auto [nbytes, first, last] = buffers[number];
-    const int64_t size = (nbytes + kAlignment - 1) / kAlignment * kAlignment;
+    const int64_t size =
+        (nbytes + kAlignment - 1) / kAlignment * kAlignment + (sanitizers::exposing_overruns() ? kRedZone : 0);
     int64_t free_from = 0, best = -1, best_gap = INT64_MAX;
     for (const Placed& other : placed) {
       if (other.last < first || last < other.first) continue;

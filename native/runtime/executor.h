@@ -12,12 +12,19 @@ struct Operand {
   int64_t slot, offset;
 };
 
+// The bytes of a slot that one buffer of the arena takes.
+struct Extent {
+  int64_t slot, offset, nbytes;
+};
+
 struct Stage {
   const Kernel* kernel;  // Null where the caller must do the work.
   std::vector<Operand> operands;
   // When `packed_slot` holds memory, `packed_kernel` runs instead, with that memory as its second argument.
   const Kernel* packed_kernel = nullptr;
   int64_t packed_slot = -1;
+  // To expose overruns, the caller forbids the whole arena, and each stage is allowed only these while it runs.
+  std::vector<Extent> temporaries = {};
 };
 
 // Runs the stages from `place` on and notes the seconds of each. It returns at the end, at a stage without a kernel,

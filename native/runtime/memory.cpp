@@ -8,13 +8,17 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <map>
 #include <mutex>
 #include <new>
 #include <set>
+
+#include "runtime/sanitizers.h"
 
 namespace danlu {
 namespace {
@@ -256,9 +260,38 @@ Allocator& allocator = *new Allocator;
 [[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { allocator.mutex.lock(); }, [] { allocator.mutex.unlock(); }, [] { allocator.mutex.unlock(); });
 
+// In a sanitizer's build, blocks are the sanitizer's own: of the exact size, with red zones, and not used again soon.
+// They take no lock either, since ThreadSanitizer would count that as an order between the threads of a kernel.
+class ExposedBlocks {
+ public:
+  void* take(size_t nbytes) {
+    void* block = nullptr;
+    if (nbytes >= kAddressSpace || posix_memalign(&block, kAlignment, nbytes) != 0) throw OutOfMemory(nbytes, current_);
+    if (nbytes == 0) sanitizers::forbid(block, 8);
+    // What is read before it is written is NaN or -1, and so shows in the result.
+    if (sanitizers::kAddress) std::memset(block, 0xff, std::min(nbytes, kSmallestSegment));
+    const size_t now = current_.fetch_add(block_size(nbytes), kRelaxed) + block_size(nbytes);
+    for (size_t peak = peak_.load(kRelaxed); peak < now && !peak_.compare_exchange_weak(peak, now, kRelaxed);) continue;
+    return block;
+  }
+
+  void give(void* block, size_t nbytes) {
+    current_.fetch_sub(block_size(nbytes), kRelaxed);
+    std::free(block);
+  }
+
+  MemoryStats stats() const { return {current_, peak_, 0}; }
+  void reset_peak() { peak_ = current_.load(); }
+
+ private:
+  static constexpr auto kRelaxed = std::memory_order_relaxed;
+  std::atomic<size_t> current_ = 0, peak_ = 0;
+} exposed_blocks;
+
 }  // namespace
 
 void* allocate(size_t nbytes) {
+  if (sanitizers::exposing()) return exposed_blocks.take(nbytes);
   const size_t size = block_size(nbytes);
   std::lock_guard lock(allocator.mutex);
   void* block = nbytes < kAddressSpace ? allocator.take(size) : nullptr;
@@ -269,6 +302,7 @@ void* allocate(size_t nbytes) {
 }
 
 void deallocate(void* block, size_t nbytes) noexcept {
+  if (sanitizers::exposing()) return exposed_blocks.give(block, nbytes);
   const size_t size = block_size(nbytes);
   std::lock_guard lock(allocator.mutex);
   allocator.current -= size;
@@ -278,11 +312,13 @@ void deallocate(void* block, size_t nbytes) noexcept {
 }
 
 MemoryStats memory_stats() {
+  if (sanitizers::exposing()) return exposed_blocks.stats();
   std::lock_guard lock(allocator.mutex);
   return {allocator.current, allocator.peak, allocator.cached()};
 }
 
 void reset_peak_memory() {
+  if (sanitizers::exposing()) return exposed_blocks.reset_peak();
   std::lock_guard lock(allocator.mutex);
   allocator.peak = allocator.current;
 }

@@ -1,6 +1,9 @@
 // A job has parts. The caller offers part i to worker i, so that a range meets the same cache each time, and runs part
 // 0 itself. Whoever is done then takes the parts that are still on offer: nobody waits for a worker that is asleep or
 // has lost its core, only for one that has already started.
+//
+// ThreadSanitizer sees a race only between parts that ran on different threads. To expose races, even small work is
+// cut, every part stays with its worker, tasks are dealt out in turn, and nobody spins.
 #include "runtime/threads.h"
 
 #include <pthread.h>
@@ -21,6 +24,7 @@
 
 #include "runtime/executor.h"
 #include "runtime/processors.h"
+#include "runtime/sanitizers.h"
 
 namespace danlu {
 namespace {
@@ -59,7 +63,10 @@ class Waiter {
   void wait(Condition ready) {
     if (ready()) return;
     const auto start = std::chrono::steady_clock::now();
-    const auto patience = [] { return programs_running > 0 ? kSpinInProgram : kSpinInAll; };
+    const auto patience = [] {
+      if (sanitizers::exposing_races()) return 0us;
+      return programs_running > 0 ? kSpinInProgram : kSpinInAll;
+    };
     for (auto waited = start - start; waited < patience(); waited = std::chrono::steady_clock::now() - start) {
       for (int i = 0; i < 32; ++i) {
         if (ready()) return;
@@ -110,6 +117,8 @@ struct Job {
     try {
       if (!dynamic) {
         body.call(body.context, boundary(part), boundary(part + 1));
+      } else if (sanitizers::exposing_races()) {
+        for (int64_t task = part; !failed && task < n; task += parts) body.call(body.context, task, task + 1);
       } else {
         for (int64_t task; !failed && (task = next_task++) < n;) body.call(body.context, task, task + 1);
       }
@@ -152,6 +161,7 @@ class Pool {
   };
 
   void take_offered_parts(Job& job) {
+    if (sanitizers::exposing_races()) return;
     for (int part = job.parts - 1; part > 0; --part) {
       if (workers_[part - 1]->claim(State::Idle)) job.run(part);
     }
@@ -236,6 +246,7 @@ void set_thread_count(int count) {
 
 void pool::run_ranges(int64_t n, int64_t grain, Body body) {
   if (n <= 0) return;
+  if (sanitizers::exposing_races()) grain = 1;
   const int parts = n <= grain ? 1 : part_count(n / std::max<int64_t>(grain, 1));
   if (parts == 1) return body.call(body.context, 0, n);
   run({.body = body, .n = n, .parts = parts, .dynamic = false});

@@ -20,7 +20,7 @@ from danlu._graph.passes.recompute import recompute_until
 from danlu._graph.program import Number, Op, Program, Role, Window
 from danlu._graph.prologue import Prologue, Sources, tensor_on
 from danlu._native import Memory
-from danlu._native.executor import Run, Stages
+from danlu._native.executor import Run, Stages, fences_temporaries
 
 _ATTEMPTS = 6  # to meet a budget, each of which aims a tenth lower
 
@@ -79,9 +79,16 @@ class Executable:
 
     def _stage(self, launch: Launch, packed_slots: Mapping[Any, int]) -> Any:
         operands = [self._locate(x) for x in launch.operands]
+        fences = [self._temporaries(launch)] if fences_temporaries else []
         if launch.packed is None:
-            return launch.kernel, operands, None, -1
-        return launch.kernel, operands, launch.packed.kernel, packed_slots[launch.operands[1], launch.packed.form]
+            return launch.kernel, operands, None, -1, *fences
+        packed_slot = packed_slots[launch.operands[1], launch.packed.form]
+        return launch.kernel, operands, launch.packed.kernel, packed_slot, *fences
+
+    def _temporaries(self, launch: Launch) -> list[tuple[int, int, int]]:
+        offsets, buffers = self.memory.offsets, self.program.buffers
+        own = [x.buffer for x in launch.operands if isinstance(x, Place) and x.buffer in offsets]
+        return [(self._slots, offsets[buffer], buffers[buffer].nbytes) for buffer in own]
 
     def _locate(self, operand: Place | Number | None) -> tuple[int, int]:
         """A slot of the table, and bytes into it."""

@@ -7,6 +7,9 @@ isa: str
 available_isas: tuple[str, ...]
 """The instruction sets that this build holds and this machine runs, from slowest to fastest."""
 
+sanitizer: str
+"""What this module is instrumented for: "address", "thread", or "" in an ordinary build."""
+
 @final
 class Memory:
     """Writable bytes. `Memory(nbytes)` is uninitialised and aligned to 64."""

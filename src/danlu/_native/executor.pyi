@@ -1,16 +1,15 @@
-from collections.abc import Sequence
 from typing import Any, final
 
-from danlu._native import Kernel
+fences_temporaries: bool
+"""Whether this is AddressSanitizer's build, in which a stage may touch only the temporaries that it lists."""
 
 @final
 class Stages:
-    """Each stage is (kernel, operands as (slot, offset), kernel for a packed weight, that weight's slot).
+    """Each stage is (kernel, operands as (slot, offset), kernel for a packed weight, that weight's slot), and then,
+    with `fences_temporaries`, its buffers in the arena as (slot, offset, bytes).
     A slot of -1 stands for None, and a stage without a kernel is left to the caller."""
 
-    def __init__(
-        self, stages: list[tuple[Kernel | None, Sequence[tuple[int, int]], Kernel | None, int]], slots: int, /
-    ) -> None: ...
+    def __init__(self, stages: list[tuple[Any, ...]], slots: int, /) -> None: ...
 
 @final
 class Run:
