@@ -1,10 +1,14 @@
 // `Kernel`: turns Python objects into a kernel's arguments, runs it, and turns its exceptions into Python's.
 #include "bindings/kernel_object.h"
 
+#include <cxxabi.h>
+
 #include <cmath>
+#include <cstdlib>
 #include <exception>
 #include <new>
 #include <stdexcept>
+#include <typeinfo>
 #include <vector>
 
 namespace danlu::python {
@@ -89,6 +93,15 @@ PyObject* call(PyObject* self, PyObject* const* arguments, size_t count, PyObjec
   Py_RETURN_NONE;
 }
 
+// Names the C++ class, which tells a debugger and the tests which kernel a rule has chosen.
+PyObject* represent(PyObject* self) {
+  const Kernel& kernel = *kernel_of(self);
+  char* name = abi::__cxa_demangle(typeid(kernel).name(), nullptr, nullptr, nullptr);
+  PyObject* text = PyUnicode_FromFormat("<Kernel %s>", name ? name : typeid(kernel).name());
+  std::free(name);
+  return text;
+}
+
 void destroy(PyObject* self) {
   delete reinterpret_cast<KernelObject*>(self)->kernel;
   PyObject_Free(self);
@@ -101,6 +114,7 @@ PyMemberDef members[] = {{"cost", T_LONGLONG, offsetof(KernelObject, cost), READ
 
 PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(PyVectorcall_Call)},
                        {Py_tp_dealloc, reinterpret_cast<void*>(destroy)},
+                       {Py_tp_repr, reinterpret_cast<void*>(represent)},
                        {Py_tp_members, members},
                        {}};
 
