@@ -1,38 +1,14 @@
 """`danlu train` and `danlu predict`."""
 
 import json
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import click
 
+from danlu._cli.messages import in_one_sentence, say
+
 _BATCH_SIZE = 32
-
-
-def _say(text: object, err: bool = True) -> None:
-    """Names come from the user's disk: they must neither steer the terminal nor fail its encoding."""
-    from danlu.training._files import printable
-
-    encoding = getattr(sys.stderr if err else sys.stdout, "encoding", None) or "utf-8"
-    fields = text if isinstance(text, tuple) else (text,)
-    click.echo("\t".join(map(printable, fields)).encode(encoding, "backslashreplace").decode(encoding), err=err)
-
-
-@contextmanager
-def _in_one_sentence() -> Iterator[None]:
-    try:
-        yield
-    except BrokenPipeError:
-        raise
-    except (OSError, ValueError, KeyError, RuntimeError, ImportError, FloatingPointError, MemoryError) as error:
-        text = error.args[0] if isinstance(error, KeyError) else error
-        if isinstance(error, OSError) and error.strerror:
-            text = f"{error.filename}: {error.strerror}." if error.filename else error.strerror
-        _say(f"Error: {str(text).removeprefix('fit: ') or type(error).__name__}")
-        raise click.exceptions.Exit(1) from error
 
 
 @click.command()
@@ -57,12 +33,12 @@ def train(folder: Path, out: Path, overwrite: bool, **settings: Any) -> None:
     from danlu.training._classifier import training
 
     try:
-        with _in_one_sentence():
-            accuracy = training.train(folder, out, settings, overwrite, _say)
+        with in_one_sentence():
+            accuracy = training.train(folder, out, settings, overwrite, say)
     except KeyboardInterrupt:
-        _say("Stopped. The same command, without --overwrite, goes on from the last checkpoint.")
+        say("Stopped. The same command, without --overwrite, goes on from the last checkpoint.")
         raise click.exceptions.Exit(130) from None
-    _say(f"Validation accuracy {accuracy:.1%}. The report is {out / _run_folder.REPORT}.", err=False)
+    say(f"Validation accuracy {accuracy:.1%}. The report is {out / _run_folder.REPORT}.", err=False)
 
 
 @click.command()
@@ -77,7 +53,7 @@ def predict(run: Path, images: tuple[str, ...], as_json: bool) -> None:
     from danlu.training._classifier import load_classifier
     from danlu.training._classifier.pictures import read_picture
 
-    with _in_one_sentence():
+    with in_one_sentence():
         classifier = load_classifier(run)
     answered = 0
     for start in range(0, len(images), _BATCH_SIZE):
@@ -87,11 +63,11 @@ def predict(run: Path, images: tuple[str, ...], as_json: bool) -> None:
                 pictures.append(classifier.preprocessing.resized(read_picture(path)))
                 paths.append(path)
             except OSError as error:
-                _say(f"Error: {path}: {error.strerror}." if error.errno else f"Error: {error}")
+                say(f"Error: {path}: {error.strerror}." if error.errno else f"Error: {error}")
         for path, row in zip(paths, classifier.probabilities(pictures) if pictures else (), strict=True):
             label, probability = classifier.classes[int(row.argmax())], float(row.max())
             answer = json.dumps({"path": path, "label": label, "probability": probability})
-            _say(answer if as_json else (path, label, f"{probability:.1%}"), err=False)
+            say(answer if as_json else (path, label, f"{probability:.1%}"), err=False)
         answered += len(paths)
     if answered < len(images):
         raise click.exceptions.Exit(1)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from danlu._cli.classifier import _in_one_sentence, _say
+from danlu._cli.messages import in_one_sentence, say
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -22,7 +22,7 @@ def export(run: Path, file: Path, opset: int | None) -> None:
     import danlu
     from danlu.training._classifier.saved import described, load_classifier
 
-    with _in_one_sentence():
+    with in_one_sentence():
         if file.suffix.lower() != ".onnx":  # A slip must not replace the run's own weights.
             raise ValueError(f"the name of the file must end in .onnx, but is {file}.")
         classifier = load_classifier(run)
@@ -37,7 +37,7 @@ def export(run: Path, file: Path, opset: int | None) -> None:
         )
         program._describe(described(classifier))
         program.save(file)
-    _say(f"Wrote {file}: images (batch, 3, {size}, {size}) to logits (batch, {len(classifier.classes)}).", err=False)
+    say(f"Wrote {file}: images (batch, 3, {size}, {size}) to logits (batch, {len(classifier.classes)}).", err=False)
 
 
 def _count(name: str, default: int, meaning: str, most: int | None = None) -> Callable[[F], F]:
@@ -58,7 +58,7 @@ def serve(model: Path, host: str, port: int, token: str | None, **limits: int) -
     from danlu.serve import _app, _server
 
     token = os.environ.get("DANLU_TOKEN") if token is None else token  # Click would take an empty one for none.
-    with _in_one_sentence():
+    with in_one_sentence():
         if token is not None and not re.fullmatch("[!-~]+", token):
             raise ValueError("the token must be one or more ASCII characters, without spaces.")
-        _server.serve(model, host, port, _app.Settings(token, **limits), lambda text: _say(text, err=False))
+        _server.serve(model, host, port, _app.Settings(token, **limits), lambda text: say(text, err=False))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
@@ -55,14 +56,22 @@ def quantize_dynamic(
         for path, module in model.named_modules()
         if type(module) in layers and _is_chosen(model, path, chosen)
     }
+    if not made:
+        warnings.warn(
+            "quantize_dynamic: the model has none of the chosen layers, so it stays in float32. "
+            "danlu.compress.quantize also finds products outside such layers, as in an imported model.",
+            stacklevel=2,
+        )
     if not inplace:
-        return copy.deepcopy(model, {id(old): new for old, new in made.items()}).eval()
-    if model in made:
+        model = copy.deepcopy(model, {id(old): new for old, new in made.items()})
+    elif model in made:
         raise ValueError("quantize_dynamic: a single layer cannot be replaced in place. Use the result instead.")
-    for parent in list(model.modules()):
-        for name, child in list(parent._modules.items()):
-            if child in made:
-                setattr(parent, name, made[child])
+    else:
+        for parent in list(model.modules()):
+            for name, child in list(parent._modules.items()):
+                if child in made:
+                    setattr(parent, name, made[child])
+    vars(model).pop("compression_report", None)  # of an earlier step
     return model.eval()
 
 

@@ -57,6 +57,10 @@ class Net(nn.Module):
         """This phase's inputs in order, with the shapes that the file declares. A Data layer declares none."""
         return dict(self._phases[self.training].inputs)
 
+    @property
+    def _file_inputs(self) -> dict[str, bool]:
+        return dict.fromkeys(self.input_shapes, True)
+
     def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
         phase = self._phases[self.training]
         if phase.fault:

@@ -1,9 +1,8 @@
-"""Which channels of a model belong together, found by following them through one call; and their removal."""
+"""Which channels of a model belong together, found by following them through one call."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,11 +15,11 @@ from danlu._ops.joining import Cat
 from danlu._ops.norm_primitives import BatchNorm
 from danlu._ops.padding import ConstantPad, RepeatingPad
 from danlu._ops.pooling import AveragePool, MaxPool
-from danlu._ops.products import Linear
+from danlu._ops.products import Linear, Matmul
 from danlu._ops.reductions import Mean
 from danlu._ops.resampling import Resample
 from danlu._ops.view_primitives import Permute, Reshape, Squeeze, Unsqueeze
-from danlu.compress._stages import passed_on, results_of
+from danlu.compress._stages import is_transposition, passed_on, results_of
 
 FIXED = 0  # the set of the channels that must stay
 _SPATIAL = (MaxPool, AveragePool, Resample, ConstantPad, RepeatingPad)
@@ -44,6 +43,8 @@ class Channels:
         self.weights: dict[int, Tensor] = {}  # those that make channels, by their id
         self.made: dict[int, np.ndarray] = {}  # and those channels
         self._stored = {id(x): x for x in (*model.parameters(), *model.buffers())}
+        self._aliases = {_key(x): x for x in self._stored.values()}  # such as what `detach` gives
+        self._transposes: dict[Any, Tensor] = {}  # the stored matrix behind each
         self._opaque: set[Storage] = set()  # used in a way that no rule knows
         self._seen: dict[Any, tuple[Tensor, Axis]] = {}
         self._by_storage: dict[Storage, list[np.ndarray]] = {}
@@ -71,7 +72,12 @@ class Channels:
 
     def __call__(self, primitive: Any, inputs: tuple[Any, ...], params: tuple[Any, ...], into: Tensor | None) -> Any:
         result = passed_on(primitive, inputs, params, into)
+        inputs = tuple(self._aliases.get(_key(x), x) if isinstance(x, Tensor) else x for x in inputs)
         tensors, outputs = [x for x in inputs if isinstance(x, Tensor)], results_of(result)
+        if is_transposition(primitive, params) and self._matrix(inputs[0]):
+            if id(inputs[0]) in self._stored:
+                self._transposes[_key(result)] = inputs[0]
+            return result
         named = dict(zip(primitive.param_names, params, strict=True))
         operands = tensors if into is None else [*tensors, into]
         axis = self._follow(primitive, inputs, operands, named, outputs[0]) if outputs and tensors else None
@@ -87,6 +93,8 @@ class Channels:
         x = tensors[0]
         if primitive in (Convolution, ConvolutionTranspose, Linear):
             return self._product(primitive, inputs[0], inputs[1], inputs[2], params.get("sliding"))
+        if primitive is Matmul:
+            return self._product(primitive, inputs[0], inputs[1], None, None) if inputs[1].ndim == 2 else None
         if primitive is BatchNorm:
             return self._tied(Axis(1, self._along(x, 1)), tensors[1:])
         if primitive.kind is Kind.ELEMENTWISE:
@@ -112,21 +120,23 @@ class Channels:
         return None
 
     def _product(self, primitive: Any, x: Tensor, weight: Tensor, bias: Tensor | None, sliding: Any) -> Axis | None:
-        dim, groups = (x.ndim - 1, 1) if primitive is Linear else (1, sliding.groups)
+        dim, groups = (x.ndim - 1, 1) if sliding is None else (1, sliding.groups)
+        weight, turned = self._matrix(weight) or (weight, False)
         given = [weight] if bias is None else [weight, bias]
         if groups > 1:
             depthwise = primitive is Convolution and weight.shape[:2] == (groups, 1)
             return self._tied(Axis(1, self._along(x, 1)), given) if depthwise else None
         if any(id(each) not in self._stored for each in given):
             return None
-        outer = int(primitive is ConvolutionTranspose)
+        outer = int(turned != (primitive in (ConvolutionTranspose, Matmul)))
         self._join(self._stored_axis(weight, 1 - outer), self._along(x, dim))
         self.weights[id(weight)] = weight
         made = self.made[id(weight)] = self._stored_axis(weight, outer)
         return self._tied(Axis(dim, made), given[1:])
 
     def _elementwise(self, tensors: list[Tensor], y: Tensor) -> Axis | None:
-        axes = [axis._replace(dim=axis.dim + y.ndim - x.ndim) for x in tensors if (axis := self._axis(x))]
+        widest_first = sorted(tensors, key=lambda x: -x.ndim)
+        axes = [axis._replace(dim=axis.dim + y.ndim - x.ndim) for x in widest_first if (axis := self._axis(x))]
         axes = [axis for axis in axes if len(axis.channels) == y.shape[axis.dim]]
         if not axes:
             return None
@@ -135,9 +145,8 @@ class Channels:
             if dim < 0 or x.shape[dim] != y.shape[axes[0].dim]:
                 self.fix(x)
             else:
-                self._join(
-                    axes[0].channels, self._stored_axis(x, dim) if id(x) in self._stored else self._along(x, dim)
-                )
+                own = self._stored_axis(x, dim) if id(x) in self._stored else self._along(x, dim)
+                self._join(axes[0].channels, own)
         return axes[0]
 
     def _tied(self, axis: Axis, vectors: list[Tensor]) -> Axis | None:
@@ -147,7 +156,15 @@ class Channels:
             self._join(axis.channels, self._stored_axis(x, 0))
         return axis
 
+    def _matrix(self, x: Tensor) -> tuple[Tensor, bool] | None:
+        """The stored matrix that x is, and whether x is its transpose."""
+        if id(x) in self._stored:
+            return (x, False) if x.ndim == 2 else None
+        return None if (stored := self._transposes.get(_key(x))) is None else (stored, True)
+
     def _axis(self, x: Tensor) -> Axis | None:
+        if id(x) in self._stored and x.ndim == 1:  # It may be shaped for broadcasting before it meets the channels.
+            return Axis(0, self._stored_axis(x, 0))
         return self._seen.get(_key(x), (None, None))[1]
 
     def _along(self, x: Tensor, dim: int) -> np.ndarray:
@@ -179,24 +196,3 @@ def _reshaped(axis: Axis, x: Tensor, y: Tensor) -> Axis | None:
         if math.prod(y.shape[:dim]) == before and size >= count > 1 and size % count == 0:
             return Axis(dim, np.repeat(axis.channels, size // count))
     return None
-
-
-def resize(model: nn.Module, values: Mapping[int, Tensor]) -> None:
-    """Give parameters and buffers, by their id, values of another shape, and make their layers' settings follow."""
-    changed = [
-        m for m in model.modules() if any(id(x) in values for x in (*m._parameters.values(), *m._buffers.values()))
-    ]
-    for x in (*model.parameters(), *model.buffers()):
-        if id(x) in values:
-            x.data = values[id(x)]
-    layer: Any
-    for layer in changed:
-        if isinstance(layer, nn.modules.conv._ConvNd):
-            sizes = layer.weight.shape
-            layer.groups = sizes[0] if layer.groups > 1 else 1  # of grouped layers, only depthwise ones change
-            ends = sizes[0], sizes[1] * layer.groups
-            layer.out_channels, layer.in_channels = ends[::-1] if layer.transposed else ends
-        elif isinstance(layer, nn.Linear):
-            layer.out_features, layer.in_features = layer.weight.shape
-        elif isinstance(layer, nn.modules.batchnorm._NormBase):
-            layer.num_features = len(layer.running_mean if layer.weight is None else layer.weight)  # type: ignore[arg-type]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,10 +11,10 @@ import numpy as np
 from danlu import Tensor, nn
 from danlu._core import dtypes
 from danlu._core.devices import CPU
-from danlu.nn.modules._compiled import CompiledModule
 from danlu.training._batches import Batch, Feeder
 from danlu.training._ranks import Ranks
 from danlu.training._sources import Source
+from danlu.utils._model_io import count_required, outputs_in
 from danlu.utils.data import Dataset
 
 REPORTED_BATCHES = 4  # a result's own report is made from so many
@@ -25,8 +24,7 @@ def checked(caller: str, model: Any, name: str = "model") -> nn.Module:
     """The module itself, without a wrapper of `compile` or of data parallelism."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"{caller}: {name} must be a Module, but is a {type(model).__name__}.")
-    bare: nn.Module = Ranks(model).module
-    return bare._orig_mod if isinstance(bare, CompiledModule) else bare
+    return Ranks(model).module
 
 
 def copy_of(model: nn.Module) -> nn.Module:
@@ -56,11 +54,13 @@ def require_float32_on_cpu(caller: str, name: str, weight: Tensor) -> None:
 
 def batches_for(caller: str, model: nn.Module, data: Any) -> Iterator[Batch]:
     """One tensor is one batch. The last part of a tuple is a target, unless `forward` requires it."""
+    feeder, required, found = Feeder(model), count_required(model), False
     if isinstance(data, (Tensor, np.ndarray, Mapping)):
         data = [data]
+    elif _is_one_batch(data, required):
+        data = [data] if len({x.shape[:1] for x in data}) > 1 else Source(caller, tuple(data), Ranks(model), None, 0)
     elif isinstance(data, Dataset) or not isinstance(data, (list, tuple)):
         data = Source(f"{caller}: batches", data, Ranks(model), None, 0)
-    feeder, required, found = Feeder(model), _required_inputs(model), False
     for raw in data:
         found = True
         yield feeder.batch(raw, isinstance(raw, (tuple, list)) and len(raw) > required)
@@ -68,10 +68,15 @@ def batches_for(caller: str, model: nn.Module, data: Any) -> Iterator[Batch]:
         raise ValueError(f"{caller}: there is no batch. Give some typical inputs.")
 
 
-def _required_inputs(model: nn.Module) -> int:
-    forward = getattr(model, "_signature_holder", model).forward
-    kinds = inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD
-    return sum(p.default is p.empty and p.kind in kinds for p in inspect.signature(forward).parameters.values())
+def _is_one_batch(data: Any, required: int) -> bool:
+    """Whether it is `(x, y)` or `(x1, x2)` rather than a tensor for each batch, as from `x.split(32)`."""
+    if not isinstance(data, (list, tuple)) or not data or not all(isinstance(x, (Tensor, np.ndarray)) for x in data):
+        return False
+    return required > 1 or len({(x.ndim, x.dtype) for x in data}) > 1
+
+
+def tensors_in(output: Any) -> list[Tensor]:
+    return [x for x in outputs_in(output) if isinstance(x, Tensor)]
 
 
 def run(model: nn.Module, batch: Batch) -> Any:

@@ -7,10 +7,11 @@ from typing import Any
 
 import danlu
 from danlu import Tensor, nn
-from danlu.compress._channels import resize
+from danlu.ao.quantization import quantize_dynamic
 from danlu.compress._examples import checked, copy_of
 from danlu.compress._folding import PARTS
 from danlu.compress._quantized_model import VERSION_KEY, QuantizedModel, check_version
+from danlu.compress._resizing import resize
 
 
 def load(model: nn.Module, state: Any) -> nn.Module:
@@ -22,9 +23,12 @@ def load(model: nn.Module, state: Any) -> nn.Module:
     state = state if isinstance(state, Mapping) else danlu.load(state)
     if not isinstance(state, Mapping):
         raise TypeError(f"load: expected a state dict, but the file holds a {type(state).__name__}.")
-    if is_int8 := VERSION_KEY in state:
+    if is_int8 := VERSION_KEY in state and any(key.startswith("model.") for key in state):
         check_version(state[VERSION_KEY])
     prefix, blanks, weights = "model." if is_int8 else "", {}, {}
+    marked = [path for path, _ in result.named_modules() if f"{prefix}{path}{path and '.'}{VERSION_KEY}" in state]
+    if dynamic := [path for path in marked if VERSION_KEY not in result.get_submodule(path)._buffers]:
+        result = quantize_dynamic(result, dynamic)
     for name, own in result.state_dict(keep_vars=True).items():
         parts = {part: state[key] for part in PARTS if (key := f"{prefix}{name}_{part}") in state} if is_int8 else {}
         if parts and (missing := [part for part in PARTS[:-1] if part not in parts]):

@@ -12,11 +12,11 @@ import numpy as np
 
 import danlu
 from danlu import Tensor, nn
-from danlu._graph import nests
-from danlu.compress._channels import FIXED, Channels, resize
-from danlu.compress._examples import REPORTED_BATCHES, batches_for, checked, copy_of, run, skipped
+from danlu.compress._channels import FIXED, Channels
+from danlu.compress._examples import REPORTED_BATCHES, batches_for, checked, copy_of, run, skipped, tensors_in
 from danlu.compress._quantized_model import QuantizedModel
 from danlu.compress._report import compare
+from danlu.compress._resizing import resize
 from danlu.compress._stages import intercepting
 from danlu.training._batches import Batch
 from danlu.utils._module_calls import evaluating
@@ -59,9 +59,8 @@ def _by_magnitude(model: nn.Module, amount: float, skip: str | Sequence[str]) ->
     That score does not depend on a layer's scale, and is 1 for its largest weight, so no layer is emptied.
     """
     result = copy_of(model)
-    spared = skipped("prune", result, skip) | {id(m.weight) for m in result.modules() if isinstance(m, _TABLES)}
-    named = result.named_parameters()
-    weights = [x for name, x in named if x.ndim > 1 and id(x) not in spared and "weight" in name.rpartition(".")[2]]
+    spared = skipped("prune", result, skip)
+    weights = [x for x in _layer_weights(result) if x.ndim > 1 and id(x) not in spared]
     if not weights:
         raise ValueError("prune: the model has no weight with two dimensions or more.")
     scores = []
@@ -78,6 +77,17 @@ def _by_magnitude(model: nn.Module, amount: float, skip: str | Sequence[str]) ->
     return result
 
 
+def _layer_weights(model: nn.Module) -> list[Tensor]:
+    """Without tables, tokens and biases. An imported model knows its own, since a file's names need not tell."""
+    is_weight = {id(x): "weight" in name.rpartition(".")[2] for name, x in model.named_parameters()}
+    for module in model.modules():
+        if isinstance(module, _TABLES):
+            is_weight[id(module.weight)] = False
+        elif (listed := getattr(module, "_layer_weights", None)) is not None:
+            is_weight |= {id(x): name in listed for name, x in module.named_parameters()}
+    return [x for x in model.parameters() if is_weight[id(x)]]
+
+
 def _by_channel(model: nn.Module, amount: float, batches: list[Batch], skip: str | Sequence[str]) -> nn.Module:
     for through_reshapes in (True, False):  # `view(-1, 400)` names a size, and then its channels must stay
         result = copy_of(model)
@@ -85,25 +95,19 @@ def _by_channel(model: nn.Module, amount: float, batches: list[Batch], skip: str
         with evaluating(result):
             for batch in batches:
                 with intercepting(channels):
-                    outputs = _tensors(run(result, batch))
+                    outputs = tensors_in(run(result, batch))
                 shapes.append([x.shape for x in outputs])
                 for x in outputs:
                     channels.fix(x)
             channels.finish()
             _remove(result, channels, _weakest(channels, amount, skipped("prune", result, skip)))
             try:
-                if shapes == [[x.shape for x in _tensors(run(result, batch))] for batch in batches]:
+                if shapes == [[x.shape for x in tensors_in(run(result, batch))] for batch in batches]:
                     return result
                 cause = "Its outputs have other shapes."
             except (RuntimeError, ValueError, AssertionError, IndexError) as error:
                 cause = str(error)
     raise RuntimeError(f"prune: the model's code relies on a number of channels. Name that layer in skip. {cause}")
-
-
-def _tensors(output: Any) -> list[Tensor]:
-    leaves: list[Any] = []
-    nests.flatten(output, leaves)
-    return [x for x in leaves if isinstance(x, Tensor)]
 
 
 def _weakest(channels: Channels, amount: float, spared: set[int]) -> list[int]:
@@ -116,9 +120,8 @@ def _weakest(channels: Channels, amount: float, spared: set[int]) -> list[int]:
     for (key, dim), along in channels.axes.items():
         if (weight := channels.weights.get(key)) is not None:
             norms = weight.detach().transpose(0, dim).flatten(1).double().norm(dim=1).cpu().numpy()
-            for root, share in zip(
-                channels.roots(along).tolist(), norms / (norms.sum() or 1) * len(norms), strict=True
-            ):
+            shares = norms / (norms.sum() or 1) * len(norms)
+            for root, share in zip(channels.roots(along).tolist(), shares, strict=True):
                 scores[root] += share
     rivals: dict[frozenset[int], list[int]] = defaultdict(list)
     for root, keys in makers.items():

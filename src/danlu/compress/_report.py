@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from danlu import Tensor, nn
-from danlu._graph import nests
-from danlu.compress._examples import batches_for, checked, run
+from danlu.compress._examples import batches_for, checked, run, tensors_in
 from danlu.training._batches import Batch
 from danlu.utils._module_calls import evaluating
 
@@ -81,9 +80,7 @@ def _stored(model: nn.Module) -> dict[str, Tensor]:
 
 
 def _floats(output: Any) -> list[Tensor]:
-    leaves: list[Any] = []
-    nests.flatten(output, leaves)
-    return [x for x in leaves if isinstance(x, Tensor) and x.is_floating_point()]
+    return [x for x in tensors_in(output) if x.is_floating_point()]
 
 
 def _seconds(model: nn.Module, batch: Batch) -> float:

@@ -1,19 +1,37 @@
 """Models to and from ONNX."""
 
 import importlib as _importlib
-from typing import Any as _Any
+import typing as _typing
 
-# Each public name and its module, which loads on first use because it needs the onnx package.
-_ELSEWHERE: dict[str, str] = {"load": "_importing.module"}
-_ELSEWHERE |= dict.fromkeys(
-    ["export", "is_in_onnx_export", "ONNXProgram", "OnnxExporterError", "OperatorExportTypes", "TrainingMode"],
-    "_exporting.export",
-)
+if _typing.TYPE_CHECKING:
+    from danlu.onnx import backend
+    from danlu.onnx._exporting.errors import OnnxExporterError
+    from danlu.onnx._exporting.export import OperatorExportTypes, export, is_in_onnx_export
+    from danlu.onnx._exporting.program import ONNXProgram
+    from danlu.onnx._exporting.subject import TrainingMode
+    from danlu.onnx._importing.module import load
+
+__all__ = [
+    "ONNXProgram",
+    "OnnxExporterError",
+    "OperatorExportTypes",
+    "TrainingMode",
+    "backend",
+    "export",
+    "is_in_onnx_export",
+    "load",
+]
 
 
-def __getattr__(name: str) -> _Any:
-    if name in _ELSEWHERE:
-        return getattr(_importlib.import_module(f"{__name__}.{_ELSEWHERE[name]}"), name)
+def __getattr__(name: str) -> _typing.Any:
+    """Each half loads on first use, as few programs need both."""
+    if name not in __all__:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     if name == "backend":
         return _importlib.import_module(f"{__name__}.backend")
-    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    home = "_importing.module" if name == "load" else "_exporting.export"
+    return getattr(_importlib.import_module(f"{__name__}.{home}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

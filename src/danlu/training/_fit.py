@@ -9,6 +9,7 @@ from typing import Any, Literal
 import danlu
 from danlu import nn, optim
 from danlu.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
+from danlu.training._arguments import check_batching, check_counts, check_loss, checked_optimizer
 from danlu.training._batches import Feeder, Loss
 from danlu.training._callbacks import Callback, State
 from danlu.training._checkpoints import Checkpoints
@@ -18,7 +19,7 @@ from danlu.training._loop import Loop
 from danlu.training._metrics import Metrics, MetricsLike
 from danlu.training._ranks import Ranks, shared_with_the_job
 from danlu.training._run_folder import RunFolder
-from danlu.training._sources import Source, check_batching, check_counts, check_loss
+from danlu.training._sources import Source
 from danlu.training._stepping import Stepper
 
 
@@ -67,7 +68,7 @@ def fit(
     held_out = None if validation is None else Source("fit: validation", validation, ranks, batch_size, num_workers)
     sources = [source] if held_out is None else [source, held_out]
     check_batching("fit", sources, batch_size, num_workers)
-    optimizer = _checked_optimizer(model, optimizer, scheduler)
+    optimizer = checked_optimizer(model, optimizer, scheduler)
     on_plateau = isinstance(scheduler, ReduceLROnPlateau)
     mistakes = {
         "resume, overwrite and save_every need a folder. Give one as run": (
@@ -135,20 +136,3 @@ def fit(
         if folder:
             folder.close()
     return state.history
-
-
-def _checked_optimizer(model: nn.Module, optimizer: optim.Optimizer | None, scheduler: Any) -> optim.Optimizer:
-    scheduled = getattr(scheduler, "optimizer", None)
-    if optimizer is None:
-        optimizer = scheduled
-    if optimizer is None:
-        if not (trainable := [parameter for parameter in model.parameters() if parameter.requires_grad]):
-            raise ValueError("fit: the model has no parameter that requires a gradient.")
-        return optim.Adam(trainable)
-    if not isinstance(optimizer, optim.Optimizer):
-        raise TypeError(f"fit: optimizer must be one such as optim.Adam(model.parameters()), but it is {optimizer!r}.")
-    if scheduled not in (None, optimizer):
-        raise ValueError("fit: the scheduler was made for another optimizer.")
-    if {*map(id, optimizer._parameters())}.isdisjoint(map(id, model.parameters())):
-        raise ValueError("fit: the optimizer holds none of this model's parameters.")
-    return optimizer

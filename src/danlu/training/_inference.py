@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,10 +9,12 @@ import numpy as np
 
 import danlu
 from danlu import Tensor, nn
+from danlu.training._arguments import check_batching, check_counts, check_loss
 from danlu.training._batches import Batch, Feeder, Loss, loss_of
 from danlu.training._metrics import Metrics, MetricsLike, Totals, means_of
 from danlu.training._ranks import Ranks
-from danlu.training._sources import Source, check_batching, check_counts, check_loss
+from danlu.training._sources import Source
+from danlu.utils._model_io import count_required
 from danlu.utils._module_calls import evaluating
 
 
@@ -94,8 +95,9 @@ def predict(
         with feeder.precision():
             return batch.through(module)
 
-    forward, required, outputs = compiled(run, compile), _required_inputs(module), []
+    forward, outputs = compiled(run, compile), []
     with evaluating(module):
+        required = count_required(module)
         for raw in source:
             has_target = not source.holds_arrays and isinstance(raw, (tuple, list)) and len(raw) > required
             outputs.append(forward(feeder.batch(raw, has_target)))
@@ -114,15 +116,15 @@ def _is_table(data: object) -> bool:
     return depth > 1 and isinstance(data, int | float)
 
 
-def _required_inputs(module: nn.Module) -> int:
-    parameters = inspect.signature(module.forward).parameters.values()
-    return sum(p.default is p.empty and p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in parameters)
-
-
 def _joined(outputs: list[Any]) -> Any:
     """Tensors are concatenated, also inside tuples and dictionaries. A list has an entry for each sample."""
     first = outputs[0]
     if isinstance(first, Tensor):
+        if len(shapes := {tuple(y.shape[1:]) for y in outputs}) > 1:
+            raise ValueError(
+                f"predict: the outputs are joined along their first dimension, but have the sizes {sorted(shapes)[:3]} "
+                "after it. Pad all batches alike, or let the model return a list with an entry for each sample."
+            )
         return danlu.cat(outputs) if first.ndim else danlu.stack(outputs)
     if isinstance(first, Mapping):
         return {key: _joined([output[key] for output in outputs]) for key in first}

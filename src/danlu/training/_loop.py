@@ -77,10 +77,8 @@ class Loop:
         state, ranks = self.state, self.stepper.ranks
         limit, length = self.steps_per_epoch and self.steps_per_epoch * self.accumulate, self.source.length
         title, shown = f"epoch {state.epoch + 1}/{state.epochs}", self.progress and state.is_main
-        total, hidden = (
-            min(filter(None, (limit, length)), default=None),
-            None if shown else True,
-        )  # None: if no terminal
+        total = min(filter(None, (limit, length)), default=None)
+        hidden = None if shown else True  # None: if there is no terminal
         rest = itertools.islice(batches, limit and limit - place.batches)
         with tqdm(desc=title, total=total, initial=place.batches, unit="batch", leave=False, disable=hidden) as bar:
             while not state.stop and (group := self._next_group(rest)):

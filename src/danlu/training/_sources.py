@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import danlu
-from danlu import Tensor
+from danlu import Tensor, nn
 from danlu.training._randomness import OwnStream
 from danlu.training._ranks import Ranks
 from danlu.utils import data as loading
@@ -91,36 +91,14 @@ class Source:
         return iter(self) if settled or not self.rewinds else OwnStream(lambda: self)
 
 
-def check_batching(caller: str, sources: Iterable[Source], batch_size: int | None, num_workers: int) -> None:
-    if (batch_size is not None or num_workers) and all(source.is_batched for source in sources):
-        raise ValueError(
-            f"{caller}: batch_size and num_workers are for arrays and data sets, but this data comes in batches."
-        )
-
-
-def check_counts(caller: str, **counts: object) -> None:
-    for name, count in counts.items():
-        if count is not None and (isinstance(count, bool) or not isinstance(count, (int, np.integer)) or count < 1):
-            raise ValueError(f"{caller}: {name} must be a positive integer, but it is {count!r}.")
-
-
-def check_loss(caller: str, loss: object) -> None:
-    if _is_array(loss) or isinstance(loss, list):
-        raise TypeError(f"{caller}: inputs and targets go together, as in {caller}(model, (x, y)). Next is the loss.")
-    if loss is not None and (isinstance(loss, type) or not callable(loss)):
-        raise TypeError(
-            f"{caller}: loss must be a function of (output, target), such as nn.MSELoss(), but it is {loss!r}."
-        )
-
-
-def _is_array(value: object) -> bool:
+def is_array(value: object) -> bool:
     return isinstance(value, Tensor) or (hasattr(value, "__array__") and not isinstance(value, np.generic))
 
 
 def _is_arrays(data: object) -> bool:
-    if isinstance(data, list) and data and all(map(_is_array, data)):  # [x, y], which could not be samples
+    if isinstance(data, list) and data and all(map(is_array, data)):  # [x, y], which could not be samples
         return len({np.shape(array)[:1] for array in data}) == 1 < len({np.shape(array) for array in data})
-    return _is_array(data) or isinstance(data, (tuple, Mapping))
+    return is_array(data) or isinstance(data, (tuple, Mapping))
 
 
 def _is_indexable(data: object) -> bool:
@@ -154,10 +132,15 @@ def _as_it_is(batch: Any) -> Any:
     return batch
 
 
+def _has_batch_norm(model: nn.Module) -> bool:
+    return any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in model.modules())
+
+
 def _loader(
     name: str, dataset: Any, ranks: Ranks, batch_size: int, num_workers: int, training: bool
 ) -> loading.DataLoader[Any]:
     sampler: Any = None
+    drop_last = False
     if not isinstance(dataset, loading.IterableDataset):
         if not len(dataset):
             raise ValueError(f"{name} has no samples.")
@@ -171,5 +154,9 @@ def _loader(
             sampler = loading.RandomSampler(dataset)
         else:
             sampler = range(ranks.rank, len(dataset), ranks.size)  # not padded, so that each sample counts once
+        # Batch norm cannot train on one sample. Shuffling leaves another one out in each epoch.
+        drop_last = training and len(sampler) % batch_size == 1 < len(sampler) and _has_batch_norm(ranks.module)
     collate = _as_it_is if isinstance(dataset, _Rows) else None
-    return loading.DataLoader(dataset, int(batch_size), sampler=sampler, num_workers=num_workers, collate_fn=collate)
+    return loading.DataLoader(
+        dataset, int(batch_size), sampler=sampler, num_workers=num_workers, collate_fn=collate, drop_last=drop_last
+    )

@@ -8,10 +8,10 @@ from typing import Any
 
 from danlu import Tensor, nn
 from danlu.nn.parameter import is_lazy
+from danlu.training._arguments import check_counts
 from danlu.training._batches import Feeder
 from danlu.training._files import printable
 from danlu.training._ranks import Ranks
-from danlu.training._sources import check_counts
 from danlu.utils._module_calls import ModuleCall, Trace
 
 

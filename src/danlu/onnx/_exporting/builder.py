@@ -26,7 +26,7 @@ from danlu._core.primitive import Primitive
 from danlu._core.spec import contiguous
 from danlu._graph.lines import Line
 from danlu.onnx._exporting.errors import OnnxExporterError
-from danlu.onnx._exporting.sizes import Atom, FixedSize, Real, Symbol, Varying, hint_of
+from danlu.onnx._exporting.sizes import Atom, FixedSize, Real, Symbol, Varying, hint_of, roots_of
 from danlu.onnx._exporting.tape import Run, Step, Tape, Value, steps_for
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -142,6 +142,8 @@ class Builder:
             size = sum(math.prod(y.shape) * y.dtype.itemsize for y in step.outputs)
             if function is None or (self._folding and size <= max(_SMALL, sum(array.nbytes for array in given))):
                 return [self.constant(arrays.window(y)) for y in self._run.results(step.outputs)]
+        if all(not roots_of(y.shape) and 0 in y.shape for y in step.outputs):  # Runtimes stumble over these.
+            return [self.constant(np.empty(y.shape), y.dtype) for y in step.outputs]
         if function is None:
             raise Untranslatable(step.primitive.name)
         if any(x.dtype.is_complex for x in (*step.needs, *step.outputs)):
@@ -190,11 +192,7 @@ class Builder:
         if (key := (count, kind, *names, repr(attributes))) not in self._shared or kind.startswith("Random"):
             if not all(self.has(kind, name) for name in (None, *attributes)):
                 raise Untranslatable(f"this use of {kind} in opset {self.opset} (raise opset_version)")
-            if any(
-                isinstance(n, Varying)
-                for value in attributes.values()
-                for n in (value if isinstance(value, (tuple, list)) else [value])
-            ):
+            if roots_of(tuple(tuple(value) if isinstance(value, list) else value for value in attributes.values())):
                 raise Untranslatable(f"{kind} with a setting that follows a dynamic axis")
             self.nodes.append(Node(kind, names, [self._name(kind.lower()) for _ in range(count)], attributes))
             self._shared[key] = self.nodes[-1].outputs
@@ -221,12 +219,8 @@ class Builder:
     def cast(self, x: Any, dtype: dtypes.dtype) -> Wire:
         """A wire or a number, which may vary, as a wire of this dtype."""
         if isinstance(x, Varying):
-            real = isinstance(x, Real)
-            x = Wire(
-                (self._atom(x.atom) if isinstance(x, Real) else self._size(x)).name,
-                (),
-                dtypes.float64 if real else dtypes.int64,
-            )
+            wire, kind = (self._atom(x.atom), dtypes.float64) if isinstance(x, Real) else (self._size(x), dtypes.int64)
+            x = Wire(wire.name, (), kind)
         if not isinstance(x, Wire):
             return self.constant(x, dtype)
         if x.dtype is dtype:

@@ -21,7 +21,11 @@ from danlu._core.tensor import Tensor
 from danlu._ops import activation_primitives as activations
 from danlu._ops import arithmetic, binary, entries, gathering, indexing, logic, scans, selection, unary, view_primitives
 from danlu._ops.creation import Linspace
+from danlu._ops.order_statistics import Median
 from danlu._ops.padding import Borders, RepeatingPad, sources
+from danlu._ops.probability_losses import BinaryCrossEntropy
+from danlu._ops.products import OuterSum
+from danlu._ops.rearranging import RepeatedPositions
 from danlu._ops.sets import IsIn
 from danlu._ops.sorting import SearchSorted
 from danlu._ops.special import logarithms, normal
@@ -102,6 +106,10 @@ def _logaddexp(a: Any, b: Any) -> Any:
     return a.maximum(b) + _soft(-danlu.where(a == b, 0.0, a - b).abs())
 
 
+def _xlogy(a: Tensor, b: Tensor) -> Tensor:
+    return (a * b.log()).masked_fill((a == 0) & ~b.isnan(), 0)
+
+
 def _elu(x: Tensor, alpha: float, scale: float, rate: float) -> Any:
     return NotImplemented if rate == 1 else scale * danlu.where(x > 0, x, alpha * (x * rate).expm1())
 
@@ -125,6 +133,9 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     normal.Erfc: lambda x: 1 - x.erf(),
     logarithms.Logit: lambda x: (x / (1 - x)).log(),
     logarithms.Sinc: lambda x: danlu.where(x == 0, 1.0, (math.pi * x).sin() / (math.pi * x)),
+    logarithms.Xlogy: lambda a, b: _xlogy(*_pair(a, b)),
+    BinaryCrossEntropy: lambda p, t: (t - 1) * (-p).log1p().clamp(min=-100) - t * p.log().clamp(min=-100),
+    OuterSum: lambda a, b: a.reshape(-1, a.shape[-1]).T @ b.reshape(-1, b.shape[-1]),
     binary.Atan2: _atan2,
     binary.Hypot: lambda a, b: (a * a + b * b).sqrt(),
     binary.Logaddexp: _logaddexp,
@@ -172,6 +183,22 @@ def _norm(opset: int, x: Tensor, *, dims: Shape, keepdim: bool, order: float) ->
 def _cumprod(opset: int, x: Tensor, *, dim: int) -> Tensor:
     place = danlu.arange(x.shape[dim])
     return x.movedim(dim, -1).unsqueeze(-2).masked_fill(place > place[:, None], 1).prod(-1).movedim(-1, dim)
+
+
+@composes(Median)
+def _median(opset: int, x: Tensor, *, skip_nan: bool) -> Any:
+    if skip_nan or is_exactly(x.numel(), 0):
+        return NotImplemented
+    middle = x.flatten().sort().values[(x.numel() - 1) // 2]
+    return middle.masked_fill(x.isnan().any(), math.nan) if x.is_floating_point() else middle
+
+
+@composes(RepeatedPositions)
+def _repeated_positions(opset: int, counts: Tensor, *, total: int | None) -> Tensor:
+    """The position rises by one wherever a run ends."""
+    length: Any = counts.sum().item() if total is None else total
+    ends = counts.cumsum(0)
+    return ends.new_zeros(length + 1).index_add(0, ends, danlu.ones_like(ends)).cumsum(0)[:-1]
 
 
 @composes(SearchSorted)

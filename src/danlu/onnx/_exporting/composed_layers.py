@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 import danlu
 from danlu._core.dispatch import bind
 from danlu._core.tensor import Tensor
-from danlu._ops import cross_entropy, regression_losses
+from danlu._ops import convolution, cross_entropy, regression_losses
 from danlu._ops.attention import Attention, DroppingAttention, Options
 from danlu._ops.dropout import Dropout
 from danlu._ops.norm_primitives import BatchNorm, LayerNorm, Scheme
@@ -45,6 +46,17 @@ def _attention(opset: int, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None,
     if mask is not None:
         weights = weights.masked_fill(scores.amax(3, keepdim=True) == -math.inf, 0)
     return danlu.dropout(weights, options.dropout, True) @ v, None
+
+
+@composes(convolution.ConvolutionTranspose)
+def _transposed(opset: int, x: Tensor, weight: Tensor, bias: Tensor | None, *, sliding: convolution.Sliding) -> Any:
+    """Runtimes want an output padding below the stride. What lies beyond the last window is only the bias."""
+    if all(-after < step for after, step in zip(sliding.after, sliding.stride, strict=True)):
+        return NotImplemented
+    within = sliding._replace(after=tuple(max(after, 0) for after in sliding.after))
+    y = bind(convolution.ConvolutionTranspose, (x, weight, None), (within,))
+    y = danlu.constant_pad_nd(y, [width for after in sliding.after[::-1] for width in (0, max(-after, 0))])
+    return y if bias is None else y + bias.reshape(-1, *[1] * (x.ndim - 2))
 
 
 def _standardized(x: Tensor, dims: list[int], scheme: Scheme, weight: Any, bias: Any, shape: Any) -> tuple[Tensor, ...]:
@@ -129,11 +141,26 @@ for _primitive in (MaxPool, MaxPoolIndices, AveragePool):
     _pooling(_primitive)
 
 
+def _drops_its_factor(axis: Axis) -> bool:
+    """As PyTorch does where it keeps or doubles a size."""
+    copies = axis.target == axis.source and axis.kernel in ("nearest", "linear")
+    doubles = axis.target == 2 * axis.source and axis.kernel == "nearest"
+    return (copies or doubles) and axis.factor not in (None, axis.target / axis.source)
+
+
 @composes(Resample)
 def _resample(opset: int, x: Tensor, *, axes: tuple[Axis, ...], adjoint: bool) -> Any:
     """Filters that runtimes lack or compute otherwise are a matrix for each axis."""
-    if roots_of(axes) or not (adjoint or any(axis.antialias for axis in axes)):
+    if roots_of(axes):
         return NotImplemented
+    if not adjoint and not any(axis.antialias for axis in axes):
+        own = tuple(replace(axis, factor=None) if _drops_its_factor(axis) else axis for axis in axes)
+        if own == axes:
+            return NotImplemented
+        for dim, axis in enumerate(own):  # one by one, as Resize takes either sizes or factors
+            others = [replace(axis, source=n, target=n, factor=axis.factor and 1.0) for n in x.shape[2:]]
+            x = bind(Resample, (x,), ((*others[:dim], axis, *others[dim + 1 :]), False))
+        return x
     for dim, axis in enumerate(axes, 2):
         rows, columns, weights = taps(axis, False, True)
         matrix = np.zeros((axis.source, axis.target))

@@ -15,7 +15,7 @@ import danlu
 from danlu._core.plans import spec_of
 from danlu._core.spec import Spec, contiguous
 from danlu._core.tensor import Tensor
-from danlu.onnx._exporting.errors import OnnxExporterError
+from danlu.onnx._exporting.errors import OnnxExporterError, fixed_axis
 from danlu.onnx._exporting.sizes import Atom, concrete
 from danlu.onnx._exporting.tape import Guard, Run, Step, Tape, Value, steps_for
 
@@ -43,10 +43,9 @@ def _trials(tape: Tape, root: Atom) -> Iterator[Trial]:
     """Other sizes for an axis, alone and together with those that may have to equal it."""
     equals = [other for other in tape.axes if other.hint == root.hint]
     for size in _sizes_near(root.hint):
-        yield {root: size}
-        if len(equals) > 1:
-            yield dict.fromkeys(equals, size)
-            yield from ({root: size, other: size} for other in equals if other is not root and len(equals) > 2)
+        groups = [[root], equals][: len(equals)]
+        groups += [[root, other] for other in equals if other is not root and len(equals) > 2]
+        yield from (dict.fromkeys(group, size) for group in groups if all(x.least <= size <= x.most for x in group))
 
 
 def _misfit(steps: list[Step], trial: Trial) -> Step | None:
@@ -87,8 +86,8 @@ def check_sizes(tape: Tape, model: Callable[[list[Tensor]], list[Tensor]]) -> No
                 break
             refusals += [step] if step else []
         else:
-            line = max(refusals, key=lambda step: step.position).line
-            raise OnnxExporterError(f"the dynamic axis '{root.name}' is fixed to {root.hint} at {line}")
+            if refusals:
+                raise fixed_axis(root.name, f"to {root.hint} at {max(refusals, key=lambda step: step.position).line}")
     verdicts: dict[Any, bool | None] = {}
     for guard in tape.guards:
         if found := guard.difference.roots & tape.found.keys():
@@ -127,9 +126,10 @@ def _check_declared(tape: Tape, steps: list[Step], guard: Guard, model: Any, ver
                 verdicts[key] = _agrees(tape, model, trial)
             if verdicts[key] is False:
                 flipped = [other for other in tape.guards if _answers_otherwise(other, trial)]
-                raise OnnxExporterError(
-                    f"the dynamic axis '{root.name}' is fixed at {min(flipped, key=lambda each: each.ours).line}\n"
-                    f"Python decides by its size there, and with {_named(trial)} the model computes something else."
+                raise fixed_axis(
+                    root.name,
+                    f"at {min(flipped, key=lambda each: each.ours).line}\n"
+                    f"Python decides by its size there, and with {_named(trial)} the model computes something else.",
                 )
             if verdicts[key]:
                 break
@@ -139,7 +139,7 @@ def _agrees(tape: Tape, model: Callable[[list[Tensor]], list[Tensor]], trial: Tr
     """None if the model itself refuses these sizes."""
     inputs = {value: resized(x, concrete(value.shape, trial)) for value, x in tape.inputs.items()}
     try:
-        expected = model([x.clone() for x in inputs.values()])
+        expected = model(list(inputs.values()))
     except _FAILURES:
         return None
     try:

@@ -17,6 +17,14 @@ _MODELS = os.path.join(PACKAGE, "vision", "models", "")  # their lines are to th
 class OnnxExporterError(RuntimeError):
     """The model does something that the ONNX file could not repeat."""
 
+    _axis: str | None = None  # the dynamic axis that it fixes
+
+
+def fixed_axis(name: str, where: str) -> OnnxExporterError:
+    error = OnnxExporterError(f"the dynamic axis '{name}' is fixed {where}")
+    error._axis = name
+    return error
+
 
 def line_among(frames: Iterable[tuple[FrameType, int]]) -> Line:
     """The first line that belongs to a model rather than to the framework. `frames` go outwards."""

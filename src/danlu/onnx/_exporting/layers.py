@@ -9,6 +9,7 @@ import numpy as np
 from danlu._core import dtypes
 from danlu._ops import convolution, pooling_windows
 from danlu._ops.deformable import Deformation, DeformedConvolution
+from danlu._ops.linalg.matrices import ExactMatmul
 from danlu._ops.norm_primitives import BatchNorm, GroupNorm, LayerNorm, Scheme
 from danlu._ops.pooling import AveragePool, MaxPool, MaxPoolIndices
 from danlu._ops.products import Linear, Matmul
@@ -29,7 +30,7 @@ _CELLS: dict[str, tuple[str, list[int], dict[str, Any]]] = {
     "RNN_RELU": ("RNN", [0], {"activations": ["Relu"]}),
 }
 
-translates(Matmul)(lambda g, a, b: g.op("MatMul", a, b))
+translates(Matmul, ExactMatmul)(lambda g, a, b: g.op("MatMul", a, b))
 
 
 @translates(Linear)
@@ -142,13 +143,10 @@ def _resample(g: Builder, x: Wire, *, axes: tuple[Axis, ...], adjoint: bool) -> 
     kernel, corners, smooth = axes[-1].kernel, axes[-1].align_corners, axes[-1].antialias
     if adjoint or kernel == "lanczos":
         raise Untranslatable("this resizing with a dynamic size")
+    uncornered = "asymmetric" if kernel == "nearest" else "half_pixel"
     settings: dict[str, Any] = {
         "mode": kernel.removesuffix("-exact"),
-        "coordinate_transformation_mode": "align_corners"
-        if corners
-        else "asymmetric"
-        if kernel == "nearest"
-        else "half_pixel",
+        "coordinate_transformation_mode": "align_corners" if corners else uncornered,
         "nearest_mode": {"nearest": "floor", "nearest-exact": "round_prefer_ceil"}.get(kernel),
         "cubic_coeff_a": None if kernel != "cubic" else -0.5 if smooth else KEYS_SHARPNESS,
         **({"antialias": 1, "exclude_outside": 1} if smooth else {}),

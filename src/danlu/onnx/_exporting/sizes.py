@@ -39,9 +39,16 @@ class Atom:
     """`function(*arguments)`. A root has a name instead: it is an axis of an input, or is found from values."""
 
     def __init__(
-        self, function: Any, arguments: tuple[Any, ...], hint: Any, least: float = -math.inf, name: str = ""
+        self,
+        function: Any,
+        arguments: tuple[Any, ...],
+        hint: Any,
+        least: float = -math.inf,
+        name: str = "",
+        most: float = math.inf,
     ) -> None:
-        self.function, self.arguments, self.hint, self.least, self.name = function, arguments, hint, least, name
+        self.function, self.arguments, self.hint, self.name = function, arguments, hint, name
+        self.least, self.most = least, most
         self.serial, self.derived = next(_serials), dict[Any, Atom]()
         self.roots: frozenset[Atom] = frozenset([self]) if function is None else roots_of(arguments)
 

@@ -24,6 +24,7 @@ class Stored(NamedTuple):
     name: str
     array: Array
     trained: bool
+    of_a_layer: bool  # unlike a table of embeddings, whatever its name
 
 
 def opsets_of(proto: Any) -> Opsets:
@@ -106,7 +107,7 @@ class Builder:
                 # Infinities make it a mask.
                 trained = learned and "Fixed" not in uses[name] and ("Weight" in uses[name] or np.isfinite(array).all())
                 graph.weights[name] = len(self.weights)
-                self.weights.append(Stored(name, array, bool(trained)))
+                self.weights.append(Stored(name, array, bool(trained), name in weights))
 
     def _array(self, tensor: Any) -> Array:
         try:

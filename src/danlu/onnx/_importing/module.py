@@ -21,7 +21,7 @@ def load(path: str | os.PathLike[str]) -> ImportedModel:
 
     It takes the inputs in order or by name, and returns a tensor, or a tuple if there are several outputs.
     """
-    file = Path(path)
+    file = Path(path).expanduser()
     model = parse(file.read_bytes(), str(file))
     try:
         return ImportedModel(model, file)
@@ -81,9 +81,15 @@ class ImportedModel(nn.Module):
             raise ValueError(f"no node, input or initializer gives {', '.join(map(repr, self._graph.captured))}.")
         self.input_names, self.output_names = tuple(self._graph.inputs), tuple(self._graph.outputs)
         self._declared = tuple(_Declared.of(value) for value in model.graph.input if value.name in self.input_names)
-        self._places: tuple[tuple[str, ...], ...] = ()  # first, so that no weight takes this name
+        self._places: tuple[tuple[str, ...], ...] = ()  # first, so that no weight takes these names
+        self._layer_weights: tuple[str, ...] = ()
         self._places = tuple(map(self._register, weights))
+        self._layer_weights = tuple(".".join(at) for at, x in zip(self._places, weights, strict=True) if x.of_a_layer)
         self.eval()
+
+    @property
+    def _file_inputs(self) -> dict[str, bool]:
+        return {each.name: not each.optional for each in self._declared}
 
     def _register(self, stored: Stored) -> tuple[str, ...]:
         """A name's dots make submodules. A part that is taken, or empty, gets underscores."""

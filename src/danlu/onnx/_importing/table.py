@@ -37,8 +37,10 @@ CONTEXT = frozenset({"opset", "outputs", "device"})
 class Operator:
     """With `folds`, a node whose inputs are all known is computed once, and its results are known too."""
 
-    def __init__(self, function: Callable[..., Any], folds: bool) -> None:
-        parameters = inspect.signature(function).parameters.values()
+    def __init__(self, function: Callable[..., Any], folds: bool, attributes_of: Callable[..., Any] | None) -> None:
+        parameters = [p for p in inspect.signature(function).parameters.values() if p.kind is not p.VAR_KEYWORD]
+        if attributes_of is not None:
+            parameters += [p for p in inspect.signature(attributes_of).parameters.values() if p.kind is p.KEYWORD_ONLY]
         inputs = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
         self.function, self.folds = function, folds
         self.kinds = ["Tensor" if p.annotation is p.empty else p.annotation.split()[0] for p in inputs]
@@ -61,9 +63,13 @@ OPERATORS: dict[str, Operator] = {}  # outside the default domain, a name starts
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def operator(*names: str, folds: bool = True) -> Callable[[_Function], _Function]:
+def operator(
+    *names: str, folds: bool = True, attributes_of: Callable[..., Any] | None = None
+) -> Callable[[_Function], _Function]:
+    """With `attributes_of`, the function takes that one's attributes too, to hand them on."""
+
     def register(function: _Function) -> _Function:
-        OPERATORS.update(dict.fromkeys(names, Operator(function, folds)))
+        OPERATORS.update(dict.fromkeys(names, Operator(function, folds, attributes_of)))
         return function
 
     return register

@@ -149,7 +149,9 @@ class _Keeper(Callback):
 
     def on_epoch_end(self, state: State) -> None:
         assert state.run is not None
-        danlu.save(state.model.state_dict(), state.run / _run_folder.MODEL)
+        weights = state.model.state_dict()
+        if all(x.isfinite().all() for x in weights.values()):  # Otherwise the checkpoint is about to stop the run.
+            danlu.save(weights, state.run / _run_folder.MODEL)
 
 
 class _QuickStatistics(Callback):

@@ -10,20 +10,8 @@ import numpy as np
 import danlu
 from danlu import Tensor
 from danlu.onnx._importing.graph import Body
-from danlu.onnx._importing.table import (
-    Number,
-    Setting,
-    operator,
-)
-from danlu.onnx._importing.values import (
-    Known,
-    Value,
-    as_tensor,
-    dtype_of,
-    flat,
-    known,
-    number,
-)
+from danlu.onnx._importing.table import Number, Setting, operator
+from danlu.onnx._importing.values import Known, Value, as_tensor, dtype_of, flat, known, number
 
 
 def _stacked(items: Sequence[Value], axis: int, device: danlu.device) -> Tensor:

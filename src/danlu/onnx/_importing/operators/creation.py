@@ -9,20 +9,8 @@ import numpy as np
 import danlu
 from danlu import Tensor
 from danlu.nn import functional as F
-from danlu.onnx._importing.table import (
-    Fixed,
-    Ints,
-    Number,
-    operator,
-)
-from danlu.onnx._importing.values import (
-    Known,
-    Value,
-    as_tensor,
-    dtype_of,
-    known,
-    number,
-)
+from danlu.onnx._importing.table import Fixed, Ints, Number, operator
+from danlu.onnx._importing.values import Known, Value, as_tensor, dtype_of, known, number
 
 
 @operator("ConstantOfShape")

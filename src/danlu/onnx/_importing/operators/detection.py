@@ -8,12 +8,7 @@ from typing import Any
 import danlu
 from danlu import Tensor
 from danlu.onnx._importing.operators.windows import Sizes, Window
-from danlu.onnx._importing.table import (
-    Number,
-    Weight,
-    choose,
-    operator,
-)
+from danlu.onnx._importing.table import Number, Weight, choose, operator
 from danlu.vision import ops
 
 

@@ -12,22 +12,8 @@ import numpy as np
 import danlu
 from danlu import Tensor
 from danlu.nn import functional as F
-from danlu.onnx._importing.table import (
-    Operand,
-    Setting,
-    Weight,
-    choose,
-    from_front,
-    operator,
-)
-from danlu.onnx._importing.values import (
-    Known,
-    Value,
-    as_tensor,
-    dtype_of,
-    known,
-    number,
-)
+from danlu.onnx._importing.table import Operand, Setting, Weight, choose, from_front, operator
+from danlu.onnx._importing.values import Known, Value, as_tensor, dtype_of, known, number
 
 _UNARY = """
     Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Neg Reciprocal Relu Round

@@ -7,13 +7,7 @@ import math
 import danlu
 from danlu import Tensor
 from danlu.nn import functional as F
-from danlu.onnx._importing.table import (
-    Number,
-    Operand,
-    choose,
-    from_front,
-    operator,
-)
+from danlu.onnx._importing.table import Number, Operand, choose, from_front, operator
 
 _SCATTER_REDUCTIONS = {"none": None, "add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 

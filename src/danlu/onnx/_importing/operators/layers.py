@@ -9,14 +9,8 @@ from typing import Any
 import danlu
 from danlu import Tensor
 from danlu.nn import functional as F
-from danlu.onnx._importing.table import (
-    Fixed,
-    Weight,
-    operator,
-)
-from danlu.onnx._importing.values import (
-    dtype_of,
-)
+from danlu.onnx._importing.table import Fixed, Weight, operator
+from danlu.onnx._importing.values import dtype_of
 
 
 @operator("MatMul")

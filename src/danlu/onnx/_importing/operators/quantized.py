@@ -9,20 +9,9 @@ import numpy as np
 import danlu
 from danlu import Tensor
 from danlu.onnx._importing.operators.elementwise import converted
-from danlu.onnx._importing.operators.windows import Sizes, conv
-from danlu.onnx._importing.table import (
-    Fixed,
-    Setting,
-    from_front,
-    operator,
-)
-from danlu.onnx._importing.values import (
-    NARROW_RANGES,
-    Known,
-    as_tensor,
-    dtype_of,
-    numpy_dtype,
-)
+from danlu.onnx._importing.operators.windows import conv
+from danlu.onnx._importing.table import Fixed, Setting, from_front, operator
+from danlu.onnx._importing.values import NARROW_RANGES, Known, as_tensor, dtype_of, numpy_dtype
 
 
 def _spread(part: Tensor, x: Tensor, axis: int, block_size: int = 0) -> Tensor:
@@ -105,36 +94,20 @@ def quantized_matmul(
     return _rounded(steps, zero, zero.dtype._numpy)
 
 
-@operator("ConvInteger")
+@operator("ConvInteger", attributes_of=conv)
 def conv_integer(
     x: Tensor,
     weight: Tensor,
     x_zero: Tensor | None = None,
     weight_zero: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = (),
-    group: int = 1,
-    kernel_shape: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
+    **window: Any,
 ) -> Tensor:
     """Always in float64, and rounded, since Winograd's transforms leave the integers."""
     x, weight = _centred(x, x_zero, 1, 1).double(), _centred(weight, weight_zero, 0, 1).double()
-    y = conv(
-        x,
-        weight,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
-    return y.round().to(danlu.int32)
+    return conv(x, weight, **window).round().to(danlu.int32)
 
 
-@operator("QLinearConv")
+@operator("QLinearConv", attributes_of=conv)
 def quantized_conv(
     x: Tensor,
     x_scale: Fixed,
@@ -145,25 +118,8 @@ def quantized_conv(
     scale: Fixed,
     zero: Fixed,
     bias: Tensor | None = None,
-    *,
-    auto_pad: str = "NOTSET",
-    dilations: Sizes = (),
-    group: int = 1,
-    kernel_shape: Sizes = (),
-    pads: Sizes = (),
-    strides: Sizes = (),
+    **window: Any,
 ) -> Tensor:
-    y = conv_integer(
-        x,
-        weight,
-        x_zero,
-        weight_zero,
-        auto_pad=auto_pad,
-        dilations=dilations,
-        group=group,
-        kernel_shape=kernel_shape,
-        pads=pads,
-        strides=strides,
-    )
+    y = conv_integer(x, weight, x_zero, weight_zero, **window)
     y = y if bias is None else y + _spread(bias, y, 1)
     return _rounded(y * _spread(x_scale * weight_scale / scale, y, 1), zero, zero.dtype._numpy)

@@ -10,17 +10,8 @@ from danlu import Tensor
 from danlu._ops.recurrent_formulas import LayerWeights
 from danlu._ops.recurrent_layer import Course, run_layer
 from danlu.nn import functional as F
-from danlu.onnx._importing.table import (
-    Fixed,
-    Weight,
-    choose,
-    operator,
-)
-from danlu.onnx._importing.values import (
-    Known,
-    Value,
-    as_tensor,
-)
+from danlu.onnx._importing.table import Fixed, Weight, choose, operator
+from danlu.onnx._importing.values import Known, Value, as_tensor
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -131,14 +122,9 @@ def _layer(kind: str) -> Callable[..., tuple[Tensor, ...]]:
             "direction", direction, {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
         )
         x, size, each = x.transpose(0, 1) if layout else x, hidden_size or hidden_weights.shape[2], len(_USUAL[kind])
-        starts = [
-            x.new_zeros((len(courses), x.shape[1], size))
-            if given is None
-            else given.transpose(0, 1)
-            if layout
-            else given
-            for given in ([initial_h, initial_c] if kind == "LSTM" else [initial_h])
-        ]
+        shape = len(courses), x.shape[1], size
+        initials = [initial_h, initial_c] if kind == "LSTM" else [initial_h]
+        starts = [x.new_zeros(shape) if h is None else h.transpose(0, 1) if layout else h for h in initials]
         if biases is None:
             biases = x.new_zeros((len(courses), 2 * input_weights.shape[1]))
         if lengths is not None:

@@ -9,12 +9,7 @@ from typing import Any
 import danlu
 from danlu import Tensor
 from danlu.nn import functional as F
-from danlu.onnx._importing.table import (
-    Ints,
-    Number,
-    from_front,
-    operator,
-)
+from danlu.onnx._importing.table import Ints, Number, from_front, operator
 
 Reduce = Callable[[Tensor, list[int], bool], Tensor]
 

@@ -12,17 +12,8 @@ import numpy as np
 import danlu
 from danlu import Tensor
 from danlu.nn import functional as F
-from danlu.onnx._importing.table import (
-    Floats,
-    Ints,
-    choose,
-    operator,
-)
-from danlu.onnx._importing.values import (
-    Array,
-    Known,
-    known,
-)
+from danlu.onnx._importing.table import Floats, Ints, choose, operator
+from danlu.onnx._importing.values import Array, Known, known
 
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda at: np.ceil(at - 0.5),

@@ -12,18 +12,8 @@ import numpy as np
 import danlu
 from danlu import Tensor
 from danlu.nn import functional as F
-from danlu.onnx._importing.table import (
-    Ints,
-    Number,
-    choose,
-    from_front,
-    operator,
-)
-from danlu.onnx._importing.values import (
-    Known,
-    Value,
-    known,
-)
+from danlu.onnx._importing.table import Ints, Number, choose, from_front, operator
+from danlu.onnx._importing.values import Known, Value, known
 
 
 @operator("Identity", folds=False)

@@ -4,12 +4,7 @@ from __future__ import annotations
 
 import danlu
 from danlu import Tensor
-from danlu.onnx._importing.table import (
-    Fixed,
-    Number,
-    from_front,
-    operator,
-)
+from danlu.onnx._importing.table import Fixed, Number, from_front, operator
 
 
 def _joined(x: Tensor) -> Tensor:

@@ -10,12 +10,7 @@ import danlu
 from danlu import Tensor
 from danlu.nn import functional as F
 from danlu.onnx._importing.operators.shapes import padded
-from danlu.onnx._importing.table import (
-    Ints,
-    Weight,
-    choose,
-    operator,
-)
+from danlu.onnx._importing.table import Ints, Weight, choose, operator
 
 Sizes = Sequence[int]
 

@@ -11,12 +11,12 @@ from danlu.vision.ops import roi_align
 
 
 def _of_class(logits: Tensor, labels: Tensor) -> Tensor:
-    return logits[danlu.arange(len(labels), device=labels.device), labels]
+    return logits[danlu.arange(labels.shape[0], device=labels.device), labels]
 
 
 def maskrcnn_inference(x: Tensor, labels: Sequence[Tensor]) -> Sequence[Tensor]:
     """From logits (K, classes, M, M) to each image's probabilities (L, 1, M, M) for the classes that were found."""
-    return _of_class(x, danlu.cat(list(labels))).sigmoid()[:, None].split([len(own) for own in labels])
+    return _of_class(x, danlu.cat(list(labels))).sigmoid()[:, None].split([own.shape[0] for own in labels])
 
 
 def project_masks_on_boxes(gt_masks: Tensor, boxes: Tensor, matched_idxs: Tensor, M: int) -> Tensor:
@@ -43,17 +43,20 @@ def maskrcnn_loss(
 
 def paste_masks_in_image(masks: Tensor, boxes: Tensor, img_shape: Sequence[int], padding: int = 1) -> Tensor:
     """Stretch each mask (L, 1, M, M) over its box in an empty image. A border of `padding` zeros lets it fade out."""
-    height, width = img_shape
     centres, halves = (boxes[:, 2:] + boxes[:, :2]) * 0.5, (boxes[:, 2:] - boxes[:, :2]) * 0.5
     halves = halves * ((masks.shape[-1] + 2 * padding) / masks.shape[-1])
-    corners = danlu.cat([centres - halves, centres + halves], 1).long().tolist()
+    first, last = (centres - halves).long(), (centres + halves).long()
+    padded, extents = F.pad(masks, [padding] * 4), (last - first + 1).clamp(min=1)
+    rows, columns = (
+        _stretching(first[:, 1 - dim], extents[:, 1 - dim], padded.shape[2 + dim], size).to(masks.dtype)
+        for dim, size in enumerate(img_shape)
+    )
+    return (rows @ padded[:, 0] @ columns.mT)[:, None]
 
-    def pasted(mask: Tensor, left: int, top: int, right: int, bottom: int) -> Tensor:
-        rows, columns = max(bottom - top + 1, 1), max(right - left + 1, 1)
-        if left >= width or top >= height or left + columns <= 0 or top + rows <= 0:
-            return mask.new_zeros(1, height, width)
-        stretched = F.interpolate(mask[None], (rows, columns), mode="bilinear")[0]
-        return F.pad(stretched, (left, width - left - columns, top, height - top - rows))  # negative padding crops
 
-    images = [pasted(mask, *box) for mask, box in zip(F.pad(masks, [padding] * 4), corners, strict=True)]
-    return danlu.stack(images) if images else masks.new_zeros(0, 1, height, width)
+def _stretching(starts: Tensor, extents: Tensor, source: int, size: int) -> Tensor:
+    """(L, size, source): the weights of linear interpolation within each box, and zeros outside it."""
+    steps, extents = danlu.arange(size, device=starts.device) - starts[:, None], extents[:, None]
+    points = ((steps + 0.5) * (source / extents) - 0.5).clamp(0, source - 1)
+    weights = (1 - (points[..., None] - danlu.arange(source, device=starts.device)).abs()).relu()
+    return weights * ((steps >= 0) & (steps < extents))[..., None]
