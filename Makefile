@@ -13,7 +13,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
-.PHONY: build demo test test-gpu lint format dist clean
+.PHONY: build demo test test-gpu lint format docs dist clean
 .NOTPARALLEL:
 
 # WERROR stays as it was last set, so that `make lint` and `make test` do not rebuild after each other.
@@ -51,6 +51,12 @@ format: build .venv/has-lint
 	$(BIN)/ruff check --fix --select I .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(CXX_FILES)
+	$(BIN)/python tools/write_interface.py
+
+# The API reference is read from the imported package. A broken link, or a page that the navigation lacks, is an error.
+docs: build .venv/has-docs
+	$(BIN)/mkdocs build --strict
+	@echo Open build/manual/index.html
 
 dist: .venv/has-build
 	DANLU_ISAS=all $(BIN)/python -m build
