@@ -1,5 +1,6 @@
 """The functions that PyTorch's checkpoints name to rebuild their tensors. Their arguments come from files."""
 
+import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -93,7 +94,7 @@ def _with_state(x: Tensor, state: Any) -> Tensor:
         return x
     attributes, slots = state if isinstance(state, tuple) else (state, None)
     for name, value in {**(attributes or {}), **(slots or {})}.items():
-        if name in vars(Tensor) and name.startswith("_"):
+        if hasattr(Tensor, name) and (name.startswith("_") or inspect.isdatadescriptor(getattr(Tensor, name))):
             raise RuntimeError(f"a checkpoint may not set the attribute {name} of a tensor.")
         setattr(x, name, value)
     return x

@@ -17,6 +17,8 @@ from danlu.caffe._schema import OLD_TYPES, message, protobuf
 PathLike = str | os.PathLike[str]
 Blobs = list[npt.NDArray[np.float32]]
 
+MOST_DIMENSIONS = 32  # as in Caffe
+
 _TOKENS = re.compile(r"""#.*|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|\w+|[{}<>]""")
 
 
@@ -42,6 +44,8 @@ class Prototxt:
                 r'Message type "caffe\.(\w+)" has no field named (".*?")\.?', r"danlu knows no \2 in \1.", reason
             )
             raise ValueError(self.at(number, f"{reason[:200]}\n  {lines[number - 1].strip()[:200]}")) from None
+        except ValueError as error:  # protobuf's own, for text that it cannot store
+            raise ValueError(self.at(None, f"{str(error)[:200]}.")) from None
 
     def at(self, line: int | None, problem: str) -> str:
         return f"{self.name}, line {line}: {problem}" if line else f"{self.name}: {problem}"
@@ -79,7 +83,7 @@ class Prototxt:
         unknown: dict[str, str] = {}
         for layer, line in placed:
             if layer.type and layer.type not in types:
-                unknown.setdefault(layer.type, f"{layer.type} ({layer.name!r}, line {line or lines[0]})")
+                unknown.setdefault(layer.type, f"{layer.type} ({layer.name!r}, line {line or next(iter(lines), 1)})")
         if unknown:
             raise NotImplementedError(
                 self.at(None, f"these types of layer are unknown: {', '.join(unknown.values())}.")
@@ -123,6 +127,8 @@ def read_weights(path: PathLike) -> dict[str, Blobs]:
 def _array(blob: Any) -> npt.NDArray[np.float32]:
     values = np.frombuffer(b"".join(blob.double_data or blob.data), "<f8" if blob.double_data else "<f4")
     shape = (blob.num, blob.channels, blob.height, blob.width) if blob.HasField("num") else tuple(blob.shape.dim)
-    if values.size != math.prod(shape):
+    if len(shape) > MOST_DIMENSIONS:
+        raise ValueError(f"a blob has {len(shape)} dimensions")
+    if values.size != math.prod(shape) or min(shape, default=0) < 0:
         raise ValueError(f"{values.size} numbers have the shape {shape}")
     return values.astype(np.float32, copy=False).reshape(shape)

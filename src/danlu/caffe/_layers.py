@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import danlu
 from danlu import Tensor, nn
+from danlu.caffe._files import MOST_DIMENSIONS
 from danlu.caffe._schema import choice, optional
 from danlu.caffe._weighted import BatchNorm, Convolution, InnerProduct, PReLU, Scale, window
 from danlu.nn import functional
@@ -94,6 +95,8 @@ def _slice(x: Tensor, axis: int, points: list[int], parts: int) -> tuple[Tensor,
 
 def _reshape(x: Tensor, shape: list[int], axis: int, num_axes: int) -> Tensor:
     """`shape` replaces `num_axes` dimensions from `axis` on. A 0 keeps a size."""
+    if len(shape) > MOST_DIMENSIONS:
+        raise RuntimeError(f"its shape has more than {MOST_DIMENSIONS} dimensions.")
     start = axis if axis >= 0 else x.ndim + 1 + axis
     middle = [size or x.shape[start + place] for place, size in enumerate(shape)]
     return x.reshape(*x.shape[:start], *middle, *(x.shape[start + num_axes :] if num_axes >= 0 else ()))

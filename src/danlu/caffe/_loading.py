@@ -1,6 +1,9 @@
 """Building a network from its files."""
 
 import contextlib
+import functools
+import itertools
+import math
 import os
 import warnings
 from collections.abc import Iterator, Sequence
@@ -8,12 +11,15 @@ from typing import Any
 
 import danlu
 from danlu import Tensor, nn
-from danlu.caffe._files import PathLike, Prototxt, read_weights
+from danlu.caffe._files import MOST_DIMENSIONS, PathLike, Prototxt, read_weights
 from danlu.caffe._layers import KINDS, SOURCES
 from danlu.caffe._net import Net, Phase, Step
 from danlu.caffe._schema import choice
 from danlu.caffe._weighted import Weighted
 from danlu.func import functional_call
+
+_MOST_WEIGHTS = 2**29  # to be filled afresh. A caffemodel could hold no more, because protobuf stops at 2 GiB.
+_UNDERSCORES = 8  # after a name that is taken; then comes a number
 
 
 def load(prototxt: PathLike, caffemodel: PathLike | None = None) -> Net:
@@ -55,7 +61,7 @@ class _Builder:
     def _blaming(self, layer: str | None, line: int | None) -> Iterator[None]:
         try:
             yield
-        except (ValueError, RuntimeError, IndexError) as error:
+        except (ValueError, RuntimeError, IndexError, ArithmeticError) as error:
             raise ValueError(
                 self.file.at(line, str(error) if layer is None else f"layer {layer!r}: {error}")
             ) from error
@@ -80,23 +86,27 @@ class _Builder:
         flowing = layer.propagate_down or [True] * len(layer.bottom)
         if (len(weights), len(flowing)) != (len(tops), len(layer.bottom)):
             raise ValueError("loss_weight needs an entry for each top, and propagate_down one for each bottom.")
-        child = layer.name.replace(".", "_") or layer.type.lower()
-        while hasattr(self.net, child):
-            child += "_"
+        stem = layer.name.replace(".", "_") or layer.type.lower()
+        endings = itertools.chain(
+            ("_" * n for n in range(_UNDERSCORES)), map("_{}".format, itertools.count(len(self.origins)))
+        )
+        child = next(stem + ending for ending in endings if not hasattr(self.net, stem + ending))
         self.net.add_module(child, module := kind.make(layer))
         self.origins[child] = layer.name, line
         if isinstance(module, Weighted):
             self._tie(module, child, layer, phases)
         for phase in phases:
-            known = phase.last_use.keys() | phase.outputs
-            if (missing := [name for name in layer.bottom if name not in known]) and not phase.fault:
+            missing = [name for name in layer.bottom if name not in phase.last_use and name not in phase.outputs]
+            if missing and not phase.fault:
                 problem = f"no layer before it gives {missing[0]!r} in the {phase.name} phase."
                 phase.fault = self.file.at(line, f"layer {layer.name!r}: {problem}")
             phase.last_use |= dict.fromkeys(layer.bottom, len(phase.steps))
             phase.steps.append(Step(child, tuple(layer.bottom), tops, tuple(not flows for flows in flowing)))
             phase.losses |= {name: weight for name, weight in zip(tops, weights, strict=True) if weight}
-            unread = [name for name in phase.outputs if name not in layer.bottom or name in phase.losses]
-            phase.outputs = list(dict.fromkeys([*unread, *tops]))
+            for name in layer.bottom:
+                if name not in phase.losses:
+                    phase.outputs.pop(name, None)
+            phase.outputs |= dict.fromkeys(tops)
 
     def _tie(self, module: Weighted, child: str, layer: Any, phases: list[Phase]) -> None:
         """Blobs are shared by the name of their `param`, and between the two phases' forms of a layer."""
@@ -130,32 +140,55 @@ class _Builder:
             warnings.warn(f"{os.fspath(caffemodel)} lacks {', '.join(fresh)}: those start untrained.", stacklevel=3)
 
     def find_shapes(self) -> None:
-        """Run each phase whose inputs are declared on the meta device, which sizes the blobs and checks the wiring."""
+        """Run each phase whose inputs are declared on the meta device, which sizes the blobs and checks the wiring.
+
+        Blobs are filled only once all are known to be of a sane size.
+        """
         test, train = self.net._phases
+        fresh: dict[int, int] = {}
+        calls: list[tuple[str, list[Tensor]]] = []
         for training, phase in enumerate([test] if test == train else [test, train]):
             shapes = [shape for shape in phase.inputs.values() if shape is not None]
             if len(shapes) == len(phase.inputs) and not phase.fault:
                 self.net.train(bool(training))
-                phase.run([danlu.empty(shape, device="meta") for shape in shapes], self._rehearse)
+                with self._blaming(None, None):
+                    inputs = [danlu.empty(shape, device="meta") for shape in shapes]
+                phase.run(inputs, functools.partial(self._rehearse, calls, fresh))
+        if (total := sum(fresh.values())) > _MOST_WEIGHTS:
+            raise ValueError(
+                self.file.at(None, f"its layers ask for {total} weights, and {_MOST_WEIGHTS} is the most.")
+            )
+        for child, bottoms in calls:
+            with self._blaming(*self.origins[child]):
+                getattr(self.net, child).prepare(*bottoms)
 
-    def _rehearse(self, child: str, bottoms: list[Tensor]) -> Any:
+    def _rehearse(
+        self, calls: list[tuple[str, list[Tensor]]], fresh: dict[int, int], child: str, bottoms: list[Tensor]
+    ) -> Any:
+        """Notes the `calls` of layers with blobs, and the size of each blob that is `fresh`, by its id."""
         module = self.net.get_submodule(child)
         with self._blaming(*self.origins[child]):
             if not isinstance(module, Weighted):
                 return module(*bottoms)
-            module.prepare(*bottoms)
-            blanks = {name: danlu.empty_like(getattr(module, name), device="meta") for name in module.blobs}
+            calls.append((child, bottoms))
+            needed, blanks = module.shapes(*bottoms), {}
+            for name in module.blobs:
+                if lazy := nn.parameter.is_lazy(blob := getattr(module, name)):
+                    fresh.setdefault(id(blob), math.prod(needed[name]))
+                blanks[name] = danlu.empty(needed[name] if lazy else blob.shape, device="meta")
             return functional_call(module, blanks, tuple(bottoms))
 
 
 def _add_inputs(phase: Phase, names: Sequence[str], shapes: Sequence[Sequence[int]]) -> None:
     if len(shapes) not in (0, 1, len(names)) or any(size < 1 for shape in shapes for size in shape):
         raise ValueError(f"{len(names)} inputs need one shape, or one each, of positive sizes.")
+    if any(len(shape) > MOST_DIMENSIONS for shape in shapes):
+        raise ValueError(f"an input has more than {MOST_DIMENSIONS} dimensions.")
     for index, name in enumerate(names):
         if name in phase.inputs:
             raise ValueError(f"the input {name!r} is declared twice.")
         phase.inputs[name] = tuple(shapes[index % len(shapes)]) if shapes else None
-        phase.outputs.append(name)
+        phase.outputs[name] = None
 
 
 def _runs(layer: Any, phase: str, state: Any) -> bool:

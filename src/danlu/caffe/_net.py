@@ -22,7 +22,7 @@ class Phase:
     name: str = field(compare=False)
     inputs: dict[str, tuple[int, ...] | None] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
-    outputs: list[str] = field(default_factory=list)
+    outputs: dict[str, None] = field(default_factory=dict)  # a set in order
     losses: dict[str, float] = field(default_factory=dict)
     last_use: dict[str, int] = field(default_factory=dict)
     fault: str | None = None  # why it cannot run

@@ -58,6 +58,11 @@ def load_solver(solver: PathLike, net: Net) -> tuple[optim.Optimizer, LambdaLR]:
     fields = _POLICIES[settings.lr_policy][0]
     if missing := [name for name in fields if not getattr(settings, name)]:
         raise ValueError(located("lr_policy", f"the policy {settings.lr_policy!r} needs {' and '.join(missing)}."))
+    for field, value in settings.ListFields():
+        if isinstance(value, float) and not math.isfinite(value):
+            raise ValueError(located(field.name, f"{field.name} is {value}."))
+        if field.name in fields and field.name in ("stepsize", "max_iter") and value < 0:
+            raise ValueError(located(field.name, f"{field.name} cannot be negative."))
     try:
         optimizer = _METHODS[method](_groups(net, settings), settings)
     except ValueError as error:

@@ -48,6 +48,8 @@ class Filler:
             )
         elif self.type in ("gaussian", "msra"):
             blob.normal_(*(self.mean, self.std) if self.type == "gaussian" else (0, math.sqrt(2 / fan)))
+        elif blob.ndim < 2:
+            raise ValueError(f"the filler 'bilinear' needs a height and a width, but the blob is {tuple(blob.shape)}.")
         else:
             rows, columns = (1 - (danlu.arange(n) - (n - 1) / 2).abs() / math.ceil(n / 2) for n in blob.shape[-2:])
             blob.copy_(danlu.outer(rows, columns))

@@ -4,7 +4,7 @@ import pickle
 
 
 class CheckpointError(RuntimeError, pickle.UnpicklingError):
-    """A file is empty, cut short, damaged, or of another kind."""
+    """A file is empty, cut short, damaged, of another kind, or beyond the limits of `load`."""
 
     __module__ = "danlu.serialization"
 
@@ -13,8 +13,22 @@ class EmptyCheckpointError(CheckpointError, EOFError):
     """PyTorch raises EOFError for an empty file, and programs catch that."""
 
 
+class UndecodableCheckpointError(CheckpointError, UnicodeDecodeError):
+    """Programs catch UnicodeDecodeError, and then load a file of Python 2 again with another encoding."""
+
+    __init__, __str__ = Exception.__init__, Exception.__str__
+
+
 class Unreadable(Exception):
-    """Raised inside `load` with the end of a sentence that begins with the file's name."""
+    """Raised inside `load` with the end of a sentence that begins with the file's name, and the type to give it."""
+
+    def __init__(self, reason: str, kind: type[Exception] = CheckpointError) -> None:
+        super().__init__(reason)
+        self.kind = kind
+
+
+class NotTheFile(Exception):
+    """Carries its cause, an error of the caller or of the machine, past the handlers that would blame the file."""
 
 
 def cut_short(detail: str) -> Unreadable:
@@ -22,7 +36,7 @@ def cut_short(detail: str) -> Unreadable:
 
 
 def damaged(detail: object) -> Unreadable:
-    return Unreadable(f"is damaged: {str(detail).rstrip('.')}")
+    return Unreadable(f"is damaged: {str(detail)[:500].rstrip('.')}")
 
 
 # Where in a file to look, what stands there, and what the file then is.

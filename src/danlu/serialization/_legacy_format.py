@@ -11,11 +11,12 @@ from typing import IO, Any
 
 from danlu._core.storage import Storage
 from danlu._ops.storages import UntypedStorage
+from danlu.serialization._bounded_pickle import cause_of
 from danlu.serialization._errors import cut_short, damaged
 from danlu.serialization._pickler import Record
 from danlu.serialization._safe_globals import always_admitted
 from danlu.serialization._source import Source
-from danlu.serialization._unpickler import Survey
+from danlu.serialization._unpickler import Inert, Survey
 
 _MAGIC, _VERSION = 0x1950A86A20F9469CFC6C, 1001
 _MACHINE = {"protocol_version": _VERSION, "little_endian": True, "type_sizes": {"short": 2, "int": 4, "long": 4}}
@@ -48,12 +49,18 @@ class LegacyCheckpoint:
         self._source, file = source, source.file
         _, version, _ = (self._survey_next()[0] for _ in range(3))
         if version != _VERSION:
-            raise damaged(f"it declares the format version {version} instead of {_VERSION}")
+            raise damaged(f"it does not declare the format version {_VERSION}")
         start, (_, survey) = file.tell(), self._survey_next()
         self._pickled = source.read(start, file.tell() - start)
-        kinds = {found[2]: survey.names.get(found[1], "") for found in survey.identities if found[0] == "storage"}
+        kinds = {}
+        for identity in survey.identities:
+            match identity:
+                case ("storage", Inert(name=name), str(key), *_):
+                    kinds[key] = name
         self._spans: dict[str, tuple[int, int]] = {}
         keys, position = self._survey_next()[0], file.tell()
+        if not (isinstance(keys, list) and all(isinstance(key, str) for key in keys)):
+            raise damaged("it lacks the list of its storages")
         for key in keys:
             kind = always_admitted().get(kinds.get(key, ""))
             if not (isinstance(kind, type) and issubclass(kind, UntypedStorage)):
@@ -80,7 +87,9 @@ class LegacyCheckpoint:
         survey = Survey(self._source.file)
         try:
             return survey.load(), survey
-        except Exception as error:
-            if isinstance(error, EOFError) or "truncated" in str(error):
+        except (OSError, MemoryError):
+            raise
+        except Exception as error:  # A damaged pickle can fail in almost any way.
+            if isinstance(error, EOFError) or self._source.file.tell() == self._source.end:
                 raise cut_short("it ends within its description of the tensors") from None
-            raise damaged(error) from None
+            raise damaged(f"its pickle cannot be read ({cause_of(error)})") from None

@@ -59,7 +59,7 @@ def admitted_by_user() -> dict[str, Any]:
     return dict(map(_named, _admitted))
 
 
-def _latin1(text: str, encoding: str) -> bytes:
+def latin1_bytes(text: str, encoding: str) -> bytes:
     """How protocol 2 writes bytes. The real `_codecs.encode` would import any codec that the file names."""
     if encoding != "latin1":
         raise ValueError(f"bytes are stored as latin1, not as {encoding!r}")
@@ -82,4 +82,4 @@ def always_admitted() -> dict[str, Any]:
     plain = [collections.OrderedDict, collections.Counter, set, frozenset, complex, bytes, bytearray]
     formats = [value for value in vars(devices).values() if isinstance(value, devices.memory_format)]
     constants = {repr(value): value for value in (*dtypes.BY_NAME.values(), *formats)}
-    return dict(map(_named, (*rebuilders, *kinds, *plain, _get_layout))) | constants | {"_codecs.encode": _latin1}
+    return dict(map(_named, (*rebuilders, *kinds, *plain, _get_layout))) | constants | {"_codecs.encode": latin1_bytes}

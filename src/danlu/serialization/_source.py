@@ -3,6 +3,7 @@
 import mmap
 import os
 import zlib
+from collections.abc import Iterable
 from typing import IO, Any
 
 import numpy as np
@@ -36,11 +37,20 @@ def read_storage(stream: IO[bytes], nbytes: int, checksum: int = 0) -> Storage:
     return storage
 
 
+def joined_storage(chunks: Iterable[bytes], nbytes: int) -> Storage:
+    """New memory with these chunks, which have `nbytes` in all."""
+    storage = blank(nbytes)
+    rest = memoryview(arrays.window(bytes_of(storage)))
+    for chunk in chunks:
+        rest[: len(chunk)], rest = chunk, rest[len(chunk) :]
+    return storage
+
+
 class Source:
     """A seekable binary file, and its private mapping if one was asked for."""
 
-    def __init__(self, file: IO[bytes], mapped: bool) -> None:
-        self.file, self.start = file, file.tell()
+    def __init__(self, file: IO[bytes], name: str, mapped: bool) -> None:
+        self.file, self.name, self.start = file, name, file.tell()
         self.head = file.read(512)
         file.seek(0, os.SEEK_END)
         self.end = file.tell()

@@ -1,23 +1,35 @@
 """PyTorch's format since 1.6: a zip archive of a pickle, `data.pkl`, and one member `data/<key>` for each storage."""
 
 import io
+import lzma
 import struct
 import sys
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
 from danlu._core.storage import Storage
 from danlu.serialization._errors import Unreadable, cut_short, damaged
+from danlu.serialization._expansion import RATIO, allowance, chunks_of
 from danlu.serialization._pickler import Record
-from danlu.serialization._source import CHUNK, Source, read_storage
+from danlu.serialization._source import CHUNK, Source, joined_storage
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")  # the signature, and the lengths of the name and of the extra field
 _SIGNATURE = b"PK\x03\x04"
 _ALIGNMENT = 64  # of each member's data, so that it can be mapped
 _ZIP64_FIELD = 20  # bytes that a large member adds to its header
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
+_FREE_PICKLE = 1 << 20  # less than for tensors, because a byte of a pickle can become an object of 200
+_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    RuntimeError,
+    ValueError,
+    OverflowError,
+    OSError,
+)
 
 
 class _Forward:
@@ -71,7 +83,7 @@ class ZipCheckpoint:
         try:
             self._archive = zipfile.ZipFile(source.file)
         except _ZIP_ERRORS as error:
-            if zipfile.is_zipfile(source.file):
+            if "not a zip file" not in str(error):
                 raise damaged(error) from None
             raise cut_short(
                 f"its {source.end - source.start} bytes begin a zip archive, but lack the directory that ends one"
@@ -79,11 +91,15 @@ class ZipCheckpoint:
         names = self._archive.namelist()
         folders = [name.removesuffix("data.pkl") for name in names if name.rpartition("/")[2] == "data.pkl"]
         if not folders:
-            raise Unreadable(f"is a zip archive of other files ({', '.join(names[:3])}), not a checkpoint")
+            raise Unreadable(f"is a zip archive of other files ({', '.join(names[:3])[:300]}), not a checkpoint")
         self._folder = min(folders, key=len)
         if f"{self._folder}constants.pkl" in names:
             raise Unreadable("is a TorchScript program, which danlu cannot run. Save its state_dict() with PyTorch")
+        size = source.end - source.start
+        self._limit("its records", sum(member.file_size for member in self._archive.infolist()), allowance(size))
         self.byteorder = self._read("byteorder").decode("latin1") if f"{self._folder}byteorder" in names else "little"
+        if self.byteorder not in ("little", "big"):
+            raise damaged(f"its byte order is {self.byteorder[:20]!r}")
 
     def pickle(self) -> IO[bytes]:
         return io.BytesIO(self._read("data.pkl"))
@@ -93,15 +109,18 @@ class ZipCheckpoint:
         if member.file_size != nbytes:
             raise damaged(f"its record data/{key} has {member.file_size} bytes instead of {nbytes}")
         if member.compress_type != zipfile.ZIP_STORED:
-            try:
-                with self._archive.open(member) as stream:
-                    return read_storage(stream, nbytes)
-            except _ZIP_ERRORS as error:
-                raise damaged(error) from None
+            return joined_storage(self._chunks(member), nbytes)
         return self._source.storage(self._position(member), nbytes, max(itemsize, 16), member.CRC)
 
     def finish(self) -> None:
         self._source.file.seek(self._source.end)
+
+    def _limit(self, subject: str, declared: int, most: int) -> None:
+        if declared > most:
+            raise Unreadable(
+                f"has {self._source.end - self._source.start} bytes, but declares {declared} for {subject}. It is "
+                "damaged, or expands too far. If you trust it, unpack it and zip it again without compression"
+            )
 
     def _member(self, name: str) -> zipfile.ZipInfo:
         try:
@@ -117,9 +136,13 @@ class ZipCheckpoint:
 
     def _read(self, name: str) -> bytes:
         member = self._member(name)
+        self._limit(name, member.file_size, _FREE_PICKLE + RATIO * (self._source.end - self._source.start))
         if member.compress_type == zipfile.ZIP_STORED and not member.CRC:  # PyTorch can be told to skip checksums.
             return self._source.read(self._position(member), member.file_size)
+        return b"".join(self._chunks(member))
+
+    def _chunks(self, member: zipfile.ZipInfo) -> Iterator[bytes]:
         try:
-            return self._archive.read(member)
+            yield from chunks_of(self._archive, member)
         except _ZIP_ERRORS as error:
-            raise damaged(error) from None
+            raise damaged(str(error) or f"its record {member.filename} ends too early") from None

@@ -122,7 +122,15 @@ class Service:
         }
         routes = [route(path, answers[answer], methods=[method]) for method, path, answer in ROUTES]
         handlers = dict.fromkeys([Refusal, 404, 405, Exception], self._refuse)
-        return import_extra("starlette.applications", "serve").Starlette(routes=routes, exception_handlers=handlers)
+        routed = import_extra("starlette.applications", "serve").Starlette(routes=routes, exception_handlers=handlers)
+        routed.router.redirect_slashes = False  # A redirection is built from the client's text, and fails on some.
+
+        async def application(scope: dict[str, Any], receive: Any, send: Any) -> None:
+            if "path" in scope:
+                scope = scope | {"path": scope["path"].rstrip("/") or "/"}
+            await routed(scope, receive, send)
+
+        return application
 
     def _json(self, content: Any, status: int = 200) -> Any:
         return self._response(json.dumps(content), status, _HEADERS.get(status), "application/json")

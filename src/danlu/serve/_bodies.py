@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import email.message
 import email.parser
 import io
+import re
 import zlib
 from typing import Any
 
@@ -16,6 +18,7 @@ from danlu.training._classifier.pictures import decode_picture
 from danlu.training._classifier.saved import Preprocessing
 
 _PATIENCE = 60  # seconds for a body to arrive, so that a stalled client cannot hold its place or delay a stop
+_MOST_PARTS, _LONGEST_HEADERS = 64, 8192  # of a form, and of each of its parts
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")  # Some of Pillow's others start programs.
 
 
@@ -24,7 +27,10 @@ def _too_large(limit: int) -> Refusal:
 
 
 def check_length(request: Any, limit: int) -> None:
-    if int(request.headers.get("content-length", 0)) > limit:
+    declared = request.headers.get("content-length", "0").strip()
+    if not declared.isdecimal():
+        raise Refusal(f"the Content-Length must be a number, but is {declared[:40]!r}.")
+    if len(declared) > 20 or int(declared) > limit:
         raise _too_large(limit)
 
 
@@ -60,10 +66,36 @@ def _inflated(body: bytes, encoding: str, limit: int) -> bytes:
     return plain
 
 
+def _headers(text: bytes) -> email.message.Message:
+    if len(text) > _LONGEST_HEADERS:
+        raise Refusal(f"the headers of the form or of a part of it are longer than {_LONGEST_HEADERS} bytes.")
+    return email.parser.HeaderParser().parsestr(text.decode("latin-1"))
+
+
+def _parts(body: bytes, content_type: str) -> list[email.message.Message]:
+    """Cut here, because the email package follows forms within forms without end, and takes any number of parts."""
+    if not (boundary := _headers(f"Content-Type: {content_type}".encode("latin-1")).get_boundary()):
+        raise Refusal("the Content-Type of the form has no boundary.")
+    delimiter = rb"\n--" + re.escape(boundary.encode("latin-1")) + rb"(--|[ \t]*(?=\r?\n))"
+    pieces = re.split(delimiter, b"\n" + body, maxsplit=_MOST_PARTS + 1)
+    parts: list[email.message.Message] = []
+    for ending, piece in zip(pieces[1::2], pieces[2::2], strict=True):
+        if ending == b"--":
+            break
+        if len(parts) == _MOST_PARTS:
+            raise Refusal(f"the form has more than {_MOST_PARTS} parts.")
+        head, *content = re.split(rb"\n\r?\n", piece.removesuffix(b"\r"), maxsplit=1)
+        parts.append(part := _headers(head.lstrip()))
+        part.set_payload(b"".join(content))
+    return parts
+
+
 def _only_file(body: bytes, content_type: str) -> bytes:
-    form = email.parser.BytesParser().parsebytes(f"Content-Type: {content_type}\r\n\r\n".encode("latin-1") + body)
-    parts = [part for part in form.walk() if not part.is_multipart() and part is not form]
-    files = [part for part in parts if part.get_filename() is not None] or parts
+    try:
+        parts = _parts(body, content_type)
+        files = [part for part in parts if part.get_filename() is not None] or parts
+    except (ValueError, TypeError) as error:  # from parameters in the encoding of RFC 2231
+        raise Refusal(f"the headers of the form cannot be read: {error}.") from None
     if len(files) != 1:
         raise Refusal(f"the form must hold one image, but has {len(files)} files.")
     return files[0].get_payload(decode=True)  # type: ignore[return-value]
@@ -83,5 +115,7 @@ def prepared_image(body: bytes, content_type: str, preprocessing: Preprocessing,
         raise Refusal(f"the image has too many pixels: {limit}", 413) from None
     except UnidentifiedImageError:
         raise Refusal(f"the body is no image in one of the formats {', '.join(_FORMATS)}.") from None
-    except (OSError, SyntaxError, ValueError) as error:
+    except (Refusal, MemoryError):
+        raise
+    except Exception as error:  # Pillow's decoders fail in many ways.
         raise Refusal(f"the image cannot be read: {error}") from None

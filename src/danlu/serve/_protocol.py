@@ -17,6 +17,9 @@ from danlu.serve._model import Model, Port
 
 HEADER_LENGTH = "Inference-Header-Content-Length"  # the bytes of JSON that come before the binary data
 _MOST_DIMENSIONS = 32
+_MOST_EMPTY = (
+    2**20
+)  # for the product of an empty tensor's other sizes: they cost the client nothing, but the model rows
 _ELEMENTS: dict[str, tuple[set[type], str]] = {  # by NumPy's kind
     "b": ({bool}, "true or false"),
     **dict.fromkeys("iu", ({int}, "integers")),
@@ -107,7 +110,9 @@ def read_request(model: Model, body: bytes, header_length: str | None) -> Infere
         raise Refusal(f"{HEADER_LENGTH} is {_shown(header_length)}, but the body has {len(body)} bytes.")
     try:
         request = json.loads(body[:length])
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise Refusal("the body's JSON is nested too deeply.") from None
+    except ValueError as error:
         raise Refusal(f"the body is no JSON: {error}.") from None
     if type(request) is not dict:
         raise Refusal(f"the body must be a JSON object with 'inputs', but is {_shown(request)}.")
@@ -142,7 +147,7 @@ def _tensor(entry: dict[str, Any], port: Port, binary: memoryview) -> tuple[Arra
         len(shape) != len(port.shape) or any(a not in (-1, b) for a, b in zip(port.shape, shape, strict=True))
     ):
         raise Refusal(f"{where} must have the shape {list(port.shape)}, but has {shape}.")
-    if math.prod(filter(None, shape)) >= 2**31:
+    if math.prod(filter(None, shape)) > (_MOST_EMPTY if 0 in shape else 2**31 - 1):
         raise Refusal(f"the shape {shape} of {where} is too large.")
     count, dtype = math.prod(shape), port.dtype
     size = _field(entry.get("parameters") or {}, "binary_data_size", int, where, None)

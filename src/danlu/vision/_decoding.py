@@ -6,7 +6,6 @@ Pixels come as they are stored: an EXIF orientation is applied only on request, 
 import contextlib
 import io
 import os
-import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -43,7 +42,9 @@ def naming(name: object) -> Iterator[None]:
         raise _NotAnImage(f"{name} is cut short or is not an image: it starts like no known format.") from None
     except Image.DecompressionBombError as error:
         raise BrokenImage(f"{name} is too large to open. Raise PIL.Image.MAX_IMAGE_PIXELS. ({error})") from error
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders fail in many ways.
         raise BrokenImage(f"{name} is cut short or is not an image ({error}).") from error
 
 
@@ -62,7 +63,7 @@ def orientation_in(data: bytes, name: object) -> int:
         picture = Image.open(io.BytesIO(data))
     try:
         orientation = picture.getexif().get(ExifTags.Base.Orientation)
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error):  # Damaged pixels are for `decode` to name.
+    except Exception:  # Damaged pixels are for `decode` to name.
         return 1
     return orientation if isinstance(orientation, int) else 1
 

@@ -1,6 +1,7 @@
 """A COCO annotation file in flat arrays, with the questions that programs ask of `pycocotools.coco.COCO`."""
 
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -14,19 +15,32 @@ from danlu.vision.datasets._text import number, read_text
 
 Record = dict[str, Any]
 
+_LONGEST_ID = 256  # characters, in an array that gives each id the room of the longest
+
+
+def _array_of(ids: list[Any]) -> NDArray[Any]:
+    """Of objects, where a flat array would be too large or would change an id."""
+    if (
+        all(len(each) <= _LONGEST_ID for each in ids if isinstance(each, str))
+        and (flat := np.array(ids)).tolist() == ids
+    ):
+        return flat
+    return np.array(ids, object)
+
 
 class _ById(Mapping[Any, Any]):
     """Items in the file's order, found by bisection."""
 
     def __init__(self, ids: list[Any], items: Iterable[Any]) -> None:
-        self._ids, self._items = np.array(ids), PackedList(items)
+        self._ids, self._items = _array_of(ids), PackedList(items)
         self._order = np.argsort(self._ids, kind="stable")
         self._sorted = self._ids[self._order]
 
     def __getitem__(self, key: Any) -> Any:
         key = key.item() if hasattr(key, "item") else key
-        comparable = len(self) and isinstance(key, str) == (self._ids.dtype.kind == "U")
-        place = int(self._sorted.searchsorted(key, "right")) - 1 if comparable else -1
+        comparable = len(self) and isinstance(key, str) == isinstance(self._ids[0], str)
+        sought = np.array(key, object) if self._ids.dtype == object else key
+        place = int(self._sorted.searchsorted(sought, "right")) - 1 if comparable else -1
         if place < 0 or self._sorted[place] != key:
             raise KeyError(key)
         return self._items[int(self._order[place])]
@@ -60,7 +74,18 @@ def _whole(value: Any) -> Any:
     """3.0 and "3" are the number 3, as some exporters write it. Other text is a name."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
+    return int(value) if isinstance(value, str) and value.isdecimal() and len(value) <= _LONGEST_ID else value
+
+
+def _is_id(value: Any) -> bool:
+    return isinstance(value, int | str) or (isinstance(value, float) and math.isfinite(value))
+
+
+def _is_file_name(value: Any) -> bool:
+    try:
+        return isinstance(value, str) and b"\0" not in os.fsencode(value)
+    except UnicodeError:
+        return False
 
 
 class CocoIndex:
@@ -69,9 +94,17 @@ class CocoIndex:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = os.fspath(path)
         try:
-            content = json.loads(read_text(path))
-        except json.JSONDecodeError as error:
+            self._read(self._path)
+        except RecursionError:
+            raise ValueError(f"{path} is nested too deeply.") from None
+
+    def _read(self, path: str) -> None:
+        text = read_text(path)
+        try:
+            content = json.loads(text)
+        except ValueError as error:
             raise ValueError(f"{path} is cut short or is not JSON: {error}.") from None
+        del text
         if not isinstance(content, dict) or "images" not in content:
             raise ValueError(f'{path} is not a COCO annotation file: it has no "images".')
         images = self._records(content, "images", "id", "file_name")
@@ -82,12 +115,17 @@ class CocoIndex:
                 record[key] = str(record[key])
         places: dict[Any, list[int]] = {}
         for image in images:
+            if not _is_file_name(image["file_name"]):
+                raise ValueError(f"{path}: the file_name of the image {image['id']!r} is not the name of a file.")
             if image["id"] in places:
                 raise ValueError(f"{path}: two images have the id {image['id']!r}; one is {image['file_name']}.")
             places[image["id"]] = []
         for place, annotation in enumerate(annotations):
             self._check(annotation, place, places)
             places[annotation["image_id"]].append(place)
+        if len({isinstance(annotation["id"], str) for annotation in annotations}) > 1:
+            for annotation in annotations:
+                annotation["id"] = str(annotation["id"])
         self.imgs = _ById(list(places), images)
         self.anns = _ById([annotation["id"] for annotation in annotations], annotations)
         # By place and not by id: files that were merged often number their annotations twice.
@@ -96,15 +134,21 @@ class CocoIndex:
 
     def _records(self, content: Record, section: str, *needed: str) -> list[Record]:
         records = content.get(section) or []
+        if not isinstance(records, list):
+            raise ValueError(f'{self._path}: "{section}" is not a list.')
         for place, record in enumerate(records):
             if absent := [key for key in needed if not isinstance(record, dict) or record.get(key) is None]:
                 raise ValueError(f'{self._path}: entry {place} of "{section}" has no "{absent[0]}".')
             for key in record.keys() & {"id", "image_id", "category_id", "width", "height", "iscrowd"}:
-                record[key] = _whole(record[key])
+                record[key] = value = _whole(record[key])
+                if type(value) is not int and key.endswith("id") and not (value is None or _is_id(value)):
+                    raise ValueError(f'{self._path}: the "{key}" of entry {place} of "{section}" is no number or name.')
         return records
 
     def _check(self, annotation: Record, place: int, images: Mapping[Any, Any]) -> None:
-        where = f"{self._path}: the annotation {annotation.setdefault('id', place)!r}"
+        if annotation.get("id") is None:
+            annotation["id"] = place
+        where = f"{self._path}: the annotation {annotation['id']!r}"
         if annotation["image_id"] not in images:
             raise ValueError(f"{where} is for the image {annotation['image_id']!r}, which the file does not list.")
         if "bbox" in annotation:
@@ -163,10 +207,10 @@ class CocoIndex:
     def annToMask(self, ann: Record) -> NDArray[np.uint8]:
         """Ones where the object is, (height, width)."""
         image = self.imgs[ann["image_id"]]
-        return self._mask(ann, image["height"], image["width"])
+        return self._mask(ann, image.get("height"), image.get("width"))
 
     def _mask(self, annotation: Record, height: int, width: int) -> NDArray[np.uint8]:
         try:
             return mask_of(annotation.get("segmentation"), height, width)
-        except (KeyError, TypeError, ValueError) as error:
+        except (OverflowError, TypeError, ValueError) as error:
             raise ValueError(f"{self._path}: the annotation {annotation['id']!r} has no valid mask: {error}.") from None

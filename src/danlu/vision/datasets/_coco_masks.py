@@ -1,40 +1,76 @@
 """COCO's segmentations as masks: polygons, run lengths, and run lengths packed into text."""
 
-from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 _FINE = 5  # COCO's rule traces a polygon's edges on a grid that is this many times finer than the pixels
+_LONGEST_OUTLINE = 1 << 20  # pixels, for all the polygons of a mask
+_FARTHEST = 2**31  # for a coordinate
 
 
-def mask_of(segmentation: Any, height: int, width: int) -> NDArray[np.uint8]:
-    """Ones where the object is, (height, width)."""
+def mask_of(segmentation: Any, height: Any, width: Any) -> NDArray[np.uint8]:
+    """Ones where the object is, (height, width). Run lengths bring their own size."""
     if isinstance(segmentation, dict):
-        counts, (height, width) = segmentation["counts"], segmentation["size"]
-        runs = _unpacked(counts) if isinstance(counts, str | bytes) else counts
-        if sum(runs) != height * width or min(runs, default=0) < 0:
-            raise ValueError(f"its run lengths cover {sum(runs)} pixels, but the mask has {height} by {width}")
-        return _from_changes(np.cumsum(runs), height, width)
-    mask = np.zeros((height, width), np.uint8)
-    for polygon in segmentation or ():
+        if absent := [key for key in ("counts", "size") if key not in segmentation]:
+            raise ValueError(f'its run lengths have no "{absent[0]}"')
+        counts, (height, width) = segmentation["counts"], _checked_size(*segmentation["size"])
+        runs = _numbers(_unpacked(counts) if isinstance(counts, str | bytes) else counts)
+        if runs.sum() != height * width or (runs < 0).any() or (runs % 1).any():
+            raise ValueError(f"its run lengths cover {runs.sum():.0f} pixels, but the mask has {height} by {width}")
+    else:
+        height, width = _checked_size(height, width)
+        runs = _runs_inside([_crossings(corners, height, width) for corners in _polygons(segmentation)], height * width)
+    columns = np.repeat((np.arange(len(runs)) % 2).astype(np.uint8), runs.astype(np.int64))
+    return np.ascontiguousarray(columns.reshape(width, height).T)
+
+
+def _checked_size(*size: Any) -> tuple[int, int]:
+    """No larger than a picture that Pillow opens."""
+    if len(size) != 2 or not all(isinstance(n, Real) and 0 <= float(n) < _FARTHEST and n % 1 == 0 for n in size):
+        raise ValueError("its size, or that of its image, is no height and width")
+    height, width = map(int, size)
+    if Image.MAX_IMAGE_PIXELS and height * width > 2 * Image.MAX_IMAGE_PIXELS:
+        raise ValueError(f"{height} by {width} pixels are too many. Raise PIL.Image.MAX_IMAGE_PIXELS")
+    return height, width
+
+
+def _numbers(values: Any) -> NDArray[np.float64]:
+    numbers = np.array(values, np.float64)
+    if numbers.ndim != 1 or not (abs(numbers) < 2**53).all():
+        raise ValueError("a polygon or its run lengths are no list of numbers")
+    return numbers
+
+
+def _polygons(segmentation: Any) -> list[NDArray[np.int64]]:
+    """The corners of each, on the fine grid."""
+    polygons, outline = [], 0
+    for polygon in map(_numbers, segmentation or ()):
         if len(polygon) % 2:
             raise ValueError(f"a polygon has {len(polygon)} numbers, which are not pairs (x, y)")
         if len(polygon) >= 6:
-            mask |= _from_changes(_crossings(polygon, height, width), height, width)
-    return mask
+            if abs(polygon).max() > _FARTHEST:
+                raise ValueError(f"a polygon has the coordinate {abs(polygon).max()}")
+            polygons.append(corners := np.trunc(polygon.reshape(-1, 2) * _FINE + 0.5).astype(np.int64))
+            if (outline := outline + abs(corners - np.roll(corners, 1, 0)).max(1).sum()) > _FINE * _LONGEST_OUTLINE:
+                raise ValueError(f"its outline is longer than {_LONGEST_OUTLINE} pixels")
+    return polygons
 
 
-def _from_changes(places: NDArray[Any], height: int, width: int) -> NDArray[np.uint8]:
-    """The mask that, read column by column, changes its value at each of these places."""
-    changes = np.bincount(places.astype(np.int64), minlength=height * width)[: height * width].astype(np.uint8)
-    return np.ascontiguousarray((changes.cumsum(dtype=np.uint8) & 1).reshape(width, height).T)
+def _runs_inside(outlines: list[NDArray[Any]], pixels: int) -> NDArray[Any]:
+    """The run lengths, zeros first, of the union of shapes. Each is given by the places at which it changes sides."""
+    spans = [np.sort(np.append(places, [pixels] * (len(places) % 2))).reshape(-1, 2) for places in outlines]
+    starts, ends = np.concatenate([np.empty((0, 2)), *spans]).T
+    order = np.argsort(starts)
+    changes = np.stack([starts[order], ends[order]], 1).ravel()
+    return np.diff(np.maximum.accumulate(changes), prepend=0, append=pixels)
 
 
-def _crossings(polygon: Sequence[float], height: int, width: int) -> NDArray[Any]:
+def _crossings(corners: NDArray[np.int64], height: int, width: int) -> NDArray[Any]:
     """Where the outline crosses the middle of a column of pixels, as places in the order of columns."""
-    corners = np.trunc(np.array(polygon, float).reshape(-1, 2) * _FINE + 0.5).astype(np.int64)
     x, y = np.concatenate([_traced(*edge) for edge in zip(corners, np.roll(corners, -1, 0), strict=True)]).T
     steps = np.flatnonzero(x[1:] != x[:-1])
     column, phase = np.divmod(np.where(x[steps + 1] < x[steps], x[steps + 1], x[steps + 1] - 1), _FINE)
@@ -61,6 +97,8 @@ def _unpacked(text: str | bytes) -> list[int]:
     value = shift = 0
     for character in text.encode() if isinstance(text, str) else text:
         more, bits = divmod(character - ord("0"), 32)
+        if more not in (0, 1) or shift > 60:
+            raise ValueError("its run lengths are not packed as COCO packs them")
         value, shift = value | bits << shift, shift + 5
         if not more:
             runs.append(value - (bits >> 4 << shift) + (runs[-2] if len(runs) > 2 else 0))

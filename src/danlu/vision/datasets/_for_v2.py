@@ -104,6 +104,8 @@ def _voc_fields(dataset: Any, index: int, target: Any, canvas: tuple[int, int]) 
             )
         return 1 + list(classes).index(name)
 
+    if any(isinstance(thing["bndbox"], list) for thing in things):
+        raise ValueError(f"{dataset.annotations[index]} has an object with several <bndbox>. Give each an <object>.")
     corners = [[number(thing["bndbox"][corner]) for corner in _CORNERS] for thing in things]
     return {
         "annotation": lambda: target["annotation"],
@@ -125,7 +127,17 @@ def _coco_fields(dataset: CocoDetection, index: int, target: Any, canvas: tuple[
 
     def masks() -> tv_tensors.Mask:
         layers = [dataset.coco._mask(annotation, *canvas) for annotation in target]
+        if len(sizes := {layer.shape for layer in layers}) > 1:
+            raise ValueError(
+                f"{dataset.coco._path}: the masks of {_file_name(dataset, index)} differ in size: {sizes}."
+            )
         return tv_tensors.Mask(np.stack(layers) if layers else np.zeros((0, *canvas), np.uint8))
+
+    def labels() -> danlu.Tensor:
+        numbers = needed("category_id")
+        if odd := [each for each in numbers if not (isinstance(each, int) and abs(each) < 2**63)]:
+            raise ValueError(f"{dataset.coco._path}: the category_id {odd[0]!r} is no integer, so it is no label.")
+        return danlu.tensor(numbers, dtype=danlu.int64)
 
     raw = {*(key for annotation in target for key in annotation), *_COCO_KEYS} - {"boxes", "masks", "labels"}
     fields: dict[str, Any] = {key: lambda key=key: column(key) for key in sorted(raw)}
@@ -133,7 +145,7 @@ def _coco_fields(dataset: CocoDetection, index: int, target: Any, canvas: tuple[
         "image_id": lambda: dataset.ids[index],
         "boxes": lambda: _boxes([[x, y, x + w, y + h] for x, y, w, h in needed("bbox")], canvas, danlu.float32),
         "masks": masks,
-        "labels": lambda: danlu.tensor(needed("category_id"), dtype=danlu.int64),
+        "labels": labels,
     }
 
 

@@ -1,11 +1,13 @@
 """CIFAR-10 and CIFAR-100 (Alex Krizhevsky, "Learning Multiple Layers of Features from Tiny Images", 2009)."""
 
+import pickle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from danlu.serialization._bounded_pickle import cause_of
 from danlu.vision.datasets._pickled import as_text, read_fields
 from danlu.vision.datasets.utils import download_and_extract_archive
 from danlu.vision.datasets.vision import _ImagesInMemory, _Unreadable
@@ -43,7 +45,10 @@ class CIFAR10(_ImagesInMemory):
         (names,) = _fields(folder / self._names_file, self._names_key)
         if not isinstance(names, list | tuple):
             raise _Unreadable(f"{folder / self._names_file} holds no list of class names")
-        self.classes = [as_text(name) for name in names]
+        try:
+            self.classes = [as_text(name) for name in names]
+        except (pickle.UnpicklingError, ValueError) as error:
+            raise _Unreadable(f"{folder / self._names_file} holds no list of class names: {error}") from None
         self.targets = []
         for path in paths:
             self.targets += self._read_batch(path, images[len(self.targets) :])
@@ -55,6 +60,9 @@ class CIFAR10(_ImagesInMemory):
         rows, labels = _fields(path, "data", self._labels_key)
         if not isinstance(rows, np.ndarray) or rows.dtype != np.uint8 or rows.shape[1:] != (_ROW,):
             raise _Unreadable(f"{path} does not hold its images as rows of {_ROW} bytes")
+        listed = isinstance(labels, list | tuple) and all(isinstance(label, int | float) for label in labels)
+        if not (listed or isinstance(labels, np.ndarray)):
+            raise _Unreadable(f"{path} has labels that are not among its {len(self.classes)} classes")
         labels = np.asarray(labels)
         if labels.shape != rows.shape[:1]:
             raise _Unreadable(f"{path} has {len(rows)} images but {labels.size} labels")
@@ -87,10 +95,10 @@ def _fields(path: Path, *keys: str) -> list[Any]:
         raise _Unreadable(f"{path} is cut short: it is empty")
     try:
         fields = read_fields(path)
-    except OSError:
+    except (OSError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can fail in almost any way
-        raise _Unreadable(f"{path} is cut short or is not a CIFAR file ({error})") from error
+        raise _Unreadable(f"{path} is cut short or is not a CIFAR file ({cause_of(error)})") from error
     if absent := [key for key in keys if key not in fields]:
         raise _Unreadable(f"{path} is not the CIFAR file expected: it has no {absent[0]!r}")
     return [fields[key] for key in keys]

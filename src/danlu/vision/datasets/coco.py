@@ -55,4 +55,7 @@ class CocoCaptions(CocoDetection):
     """Samples (picture, list of its captions)."""
 
     def _load_target(self, id: Any) -> list[Any]:
-        return [annotation["caption"] for annotation in super()._load_target(id)]
+        annotations = super()._load_target(id)
+        if absent := [each["id"] for each in annotations if "caption" not in each]:
+            raise ValueError(f'{self.coco._path}: the annotation {absent[0]!r} has no "caption".')
+        return [annotation["caption"] for annotation in annotations]

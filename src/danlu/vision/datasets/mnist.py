@@ -1,6 +1,7 @@
 """MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf), in the IDX format."""
 
 import gzip
+import io
 import math
 import os
 import struct
@@ -13,11 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import danlu
+from danlu.serialization._expansion import allowance
 from danlu.vision.datasets.utils import download_and_extract_archive
 from danlu.vision.datasets.vision import _ImagesInMemory, _Unreadable
 
 __all__ = ["MNIST", "FashionMNIST"]
 
+_CHUNK, _LONGEST_SIDE = 1 << 20, 1 << 16
 _DIGITS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 
 
@@ -71,7 +74,7 @@ class MNIST(_ImagesInMemory):
             raise _Unreadable(f"{images_path} has {len(images)} images, but {labels_path} has {len(labels)} labels")
         if (labels >= len(self.classes)).any():
             raise _Unreadable(f"{labels_path} has labels that are not among its {len(self.classes)} classes")
-        self.data, self.targets = danlu.from_numpy(images.copy()), danlu.from_numpy(labels.astype(np.int64))
+        self.data, self.targets = danlu.from_numpy(images), danlu.from_numpy(labels.astype(np.int64))
 
 
 class FashionMNIST(MNIST):
@@ -98,18 +101,34 @@ def _read_idx(path: Path, ndim: int) -> NDArray[np.uint8]:
     found = next(filter(Path.is_file, [path, path.with_name(f"{path.name}.gz"), dotted]), None)
     if found is None:
         raise _Unreadable(f"{path} is missing")
-    data, start = found.read_bytes(), 4 + 4 * ndim
-    if data.startswith(b"\x1f\x8b"):
+    with found.open("rb") as file:
+        packed = file.peek(2).startswith(b"\x1f\x8b")
         try:
-            data = gzip.decompress(data)
+            return _values(gzip.GzipFile(fileobj=file) if packed else file, found, ndim, packed)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise _Unreadable(f"{found} is cut short or damaged ({error})") from error
-    if not bytes([0, 0, 8, ndim]).startswith(data[:4]):
-        raise _Unreadable(f"{found} is not an IDX file of bytes in {ndim} dimensions")
-    if len(data) < start:
-        raise _Unreadable(f"{found} is cut short: it has {len(data)} bytes")
-    shape = struct.unpack_from(f">{ndim}I", data, 4)
-    if len(data) != (expected := start + math.prod(shape)):
-        fault = "cut short" if len(data) < expected else "too long"
-        raise _Unreadable(f"{found} is {fault}: it has {len(data)} bytes, and its shape {shape} takes {expected}")
-    return np.frombuffer(data, np.uint8, offset=start).reshape(shape)
+
+
+def _values(stream: io.BufferedIOBase, path: Path, ndim: int, packed: bool) -> NDArray[np.uint8]:
+    """Nothing is read beyond what the header declares, nor allocated beyond what the file can hold."""
+    head, size = stream.read(start := 4 + 4 * ndim), path.stat().st_size
+    if not bytes([0, 0, 8, ndim]).startswith(head[:4]):
+        raise _Unreadable(f"{path} is not an IDX file of bytes in {ndim} dimensions")
+    if len(head) < start:
+        raise _Unreadable(f"{path} is cut short: it has {len(head)} bytes")
+    shape = struct.unpack_from(f">{ndim}I", head, 4)
+    if not all(0 < side <= _LONGEST_SIDE for side in shape[1:]):
+        raise _Unreadable(f"{path} is damaged: its shape {shape} is not that of pictures")
+    expected = start + math.prod(shape)
+    if packed and expected > allowance(size):
+        raise _Unreadable(f"{path} has {size} bytes, but declares {expected}. If you trust it, unpack it first")
+    if packed or size == expected:
+        values, size = np.empty(expected - start, np.uint8), start
+        while count := stream.readinto(values[size - start :][:_CHUNK].data):
+            size += count
+        if stream.read(1):
+            raise _Unreadable(f"{path} is too long: its shape {shape} takes {expected} bytes")
+    if size != expected:
+        fault = "cut short" if size < expected else "too long"
+        raise _Unreadable(f"{path} is {fault}: it has {size} bytes, and its shape {shape} takes {expected}")
+    return values.reshape(shape)

@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from danlu.vision import _decoding
 from danlu.vision.datasets._packed import PackedList
 from danlu.vision.datasets._text import number, read_text
+from danlu.vision.datasets._xml import read_xml
 from danlu.vision.datasets.folder import IMG_EXTENSIONS, _visible, pil_loader
 from danlu.vision.datasets.utils import download_and_extract_archive
 from danlu.vision.datasets.vision import Transform, VisionDataset
@@ -76,7 +77,9 @@ class _VOC(VisionDataset):
         if not listing.is_file():
             others = sorted(path.stem for path in listing.parent.glob("[!.]*.txt") if "_" not in path.stem)
             raise ValueError(f"{type(self).__name__}: {listing} is missing. The image sets there are {others}.")
-        return [name for line in read_text(listing).splitlines() if (name := line.strip())]
+        if "\0" in (text := read_text(listing)):
+            raise ValueError(f"{listing} is not a list of names: it holds zero bytes.")
+        return [name for line in text.splitlines() if (name := line.strip())]
 
     def _paths(self, folder: Path, names: list[str], extensions: tuple[str, ...]) -> PackedList[str]:
         """The file for each name, whatever its extension's case. A list may give names with their extensions."""
@@ -145,12 +148,7 @@ class VOCDetection(_VOC):
         return self.targets
 
     def _target(self, path: str) -> Any:
-        try:
-            root = ElementTree.fromstring(read_text(path).strip())
-        except ElementTree.ParseError as error:
-            raise ValueError(f"{path} is not well-formed XML: {error}.") from None
-        for element in root.iter():
-            element.tag = element.tag.rpartition("}")[2]  # without a namespace
+        root = read_xml(path)
         if root.tag != "annotation":
             raise ValueError(f"{path} is not a VOC annotation: it starts with <{root.tag}>, not <annotation>.")
         for position, thing in enumerate(root.findall("object"), 1):
@@ -158,7 +156,9 @@ class VOCDetection(_VOC):
         target = self.parse_voc_xml(root)
         for thing in target.get("annotation", {}).get("object", ()):
             if isinstance(box := thing.get("bndbox"), dict):
-                box.update({corner: _Fraction(box[corner]) for corner in _CORNERS if "." in box[corner]})
+                box.update(
+                    {corner: _Fraction(box[corner]) for corner in _CORNERS if not box[corner].lstrip("-").isdecimal()}
+                )
         return target
 
     @staticmethod
@@ -183,13 +183,15 @@ class _Fraction(str):
 
 def _tidy(thing: ElementTree.Element, where: str) -> None:
     """Check an object, and spell its coordinates plainly: "48.0" becomes "48"."""
-    if (name := thing.find("name")) is None or not (name.text or "").strip():
+    if (name := thing.find("name")) is None or len(name) or not (name.text or "").strip():
         raise ValueError(f"{where} has no <name>.")
     name.text = _composed(name.text or "").replace("\xa0", " ")  # or one class would count as two that look alike
     for box in thing.findall("bndbox"):
         for corner in _CORNERS:
             if (element := box.find(corner)) is None:
                 raise ValueError(f"{where} has no <{corner}> in its <bndbox>.")
+            if len(element) or len(box.findall(corner)) > 1:
+                raise ValueError(f"{where} has more than a number for its <{corner}>.")
             try:
                 element.text = format(number(element.text))
             except ValueError:
