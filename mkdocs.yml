@@ -6,7 +6,7 @@ strict: true
 theme:
   name: null
   custom_dir: tools/manual/theme
-  search_index_only: true
+plugins: []
 hooks: [tools/manual/hooks.py]
 watch: [README.md, README.zh-CN.md]
 markdown_extensions:

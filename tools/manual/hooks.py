@@ -3,6 +3,7 @@
 The pages link as they do in the repository. A link that leaves docs/ is led to a copy of its target in the site.
 """
 
+import html
 import json
 import posixpath
 import re
@@ -10,13 +11,14 @@ import sys
 from pathlib import Path
 
 from mkdocs.config.defaults import MkDocsConfig
-from mkdocs.plugins import event_priority
 from mkdocs.structure.files import File, Files, InclusionLevel
 from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).parents[2]
 HOMES = {"README.md": "index.md", "README.zh-CN.md": "index.zh-CN.md"}
 _LINK = re.compile(r"(?ms)^```.*?^```|`[^`\n]*`|(?<=\]\()(?P<path>[^:()#\s]+)(?=[#)])")
+_HEADING = re.compile(r'<h[1-6] id="([^"]+)">(.*?)</h[1-6]>')
+_sections: dict[str, list[list[str]]] = {}  # by page: each one's address, title, page's title and text
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
@@ -32,6 +34,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
         inclusion = InclusionLevel.INCLUDED if listed else InclusionLevel.NOT_IN_NAV
         files.append(File.generated(config, uri, content=text, inclusion=inclusion))
 
+    _sections.clear()
     wanted: set[str] = set()
     for path in [*HOMES, *(f"docs/{file.src_uri}" for file in files.documentation_pages())]:
         text = _relinked((ROOT / path).read_text(encoding="utf-8"), path, wanted)
@@ -74,25 +77,22 @@ def _copies(path: str) -> dict[str, str]:
     return pages | {_place(path): f"# {path}\n\n" + "".join(f"- [`{n}`]({source.name}/{n}.md)\n" for n in names)}
 
 
-def on_page_content(html: str, page: Page, **_: object) -> str:
-    return html.replace("<table>", '<div class="table"><table>').replace("</table>", "</table></div>")
-
-
-@event_priority(-100)
-def on_post_build(config: MkDocsConfig) -> None:
-    """A page under file:// may not fetch JSON, but it may load a script."""
-    index = Path(config.site_dir, "search/search_index.json")
-    entries = json.loads(index.read_bytes())["docs"]
-    titles = {entry["location"]: entry["title"] for entry in entries}
-    sections = [
-        [
-            entry["location"],
-            entry["title"],
-            titles[entry["location"].partition("#")[0]],
-            " ".join(entry["text"].split()),
+def on_page_content(content: str, page: Page, **_: object) -> str:
+    if not page.url.startswith("source/"):
+        _, *parts = _HEADING.split(content)
+        _sections[page.url] = [
+            [f"{page.url}#{anchor}", _text(title), _text(parts[1]), _text(body)]
+            for anchor, title, body in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
         ]
-        for entry in entries
-        if "#" in entry["location"] and not entry["location"].startswith("source/")
-    ]
-    index.with_name("sections.js").write_text(f"window.sections = {json.dumps(sections)};\n", encoding="ascii")
-    index.unlink()
+    return content.replace("<table>", '<div class="table"><table>').replace("</table>", "</table></div>")
+
+
+def _text(markup: str) -> str:
+    spaced = re.sub(r"</(p|pre|td|th|li)>", " ", markup)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", spaced)).split())
+
+
+def on_post_build(config: MkDocsConfig) -> None:
+    """The index of search.js. A page under file:// may load a script, but not the JSON of MkDocs' own search."""
+    every = [section for sections in _sections.values() for section in sections]
+    Path(config.site_dir, "sections.js").write_text(f"window.sections = {json.dumps(every)};\n", encoding="ascii")

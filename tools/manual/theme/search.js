@@ -10,7 +10,7 @@ let loading;
 function loadSections() {
   loading ??= new Promise((resolve, reject) => {
     const script = document.createElement("script");
-    script.src = new URL("search/sections.js", root);
+    script.src = new URL("sections.js", root);
     script.onerror = reject;
     script.onload = () => resolve(window.sections.map(([location, title, page, text]) => (
       {location, title, page, text, lowTitle: title.toLowerCase(), lowText: text.toLowerCase()})));
