@@ -3,6 +3,7 @@ import pytest
 import danlu
 import danlu.nn.functional as F
 from danlu import compress, nn
+from danlu.vision.ops import FrozenBatchNorm2d
 
 
 class Branches(nn.Module):
@@ -40,6 +41,26 @@ def test_the_channels_that_carry_nothing_go_and_the_outputs_stay(x):
     danlu.testing.assert_close(pruned(x), model(x))
     assert pruned.compression_report.bytes < 0.4 * pruned.compression_report.original_bytes
     assert model.stem.out_channels == len(model.stem.weight) == 8
+
+
+class ByHand(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm, self.slopes = nn.Conv2d(3, 8, 1), FrozenBatchNorm2d(8), nn.PReLU(8)
+        self.first, self.second = nn.Parameter(danlu.randn(8, 6)), nn.Parameter(danlu.randn(5, 6))
+
+    def forward(self, x):
+        return (self.slopes(self.norm(self.conv(x))).mean((2, 3)) @ self.first).relu() @ self.second.T
+
+
+def test_channels_are_followed_through_reshaped_vectors_and_plain_matrices(x):
+    model = ByHand().requires_grad_(False)
+    for vector in (model.slopes.weight, model.norm.weight):
+        vector.uniform_(0.5, 1)
+    model.conv.weight[::2] = model.conv.bias[::2] = model.first[::2] = model.first[:, ::2] = model.second[:, ::2] = 0
+    pruned = compress.prune(model, 0.5, x, by="channel")
+    assert (pruned.slopes.num_parameters, pruned.first.shape, pruned.second.shape) == (4, (4, 3), (5, 3))
+    danlu.testing.assert_close(pruned(x), model(x))
 
 
 def test_a_pruned_model_trains_saves_and_quantizes(x):

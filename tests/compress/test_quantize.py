@@ -235,6 +235,22 @@ def test_a_saved_model_gives_the_same_bits(tmp_path, suffix):
         assert danlu.equal(again(x), quantized(x))
 
 
+def test_layers_without_calibration_load_too():
+    def network():
+        return nn.Sequential(nn.Linear(4, 8), nn.LSTM(8, 8))
+
+    x = danlu.randn(5, 2, 4)
+    dynamic = danlu.quantization.quantize_dynamic(network(), {nn.LSTM})
+    for small in (dynamic, compress.quantize(dynamic, x)):
+        assert danlu.equal(compress.load(network(), small.state_dict())(x)[0], small(x)[0])
+
+
+def test_inputs_with_their_labels_are_told_from_a_tuple_of_batches():
+    model, x, y = nn.Linear(4, 3), danlu.randn(40, 4), danlu.randint(3, (40,))
+    grids = [compress.quantize(model, data).model.weight_input_grid for data in (x, (x, y), [x, y], x.split(20))]
+    assert all(danlu.equal(grid, grids[0]) for grid in grids)
+
+
 def test_a_state_that_does_not_fit_is_refused():
     state = compress.quantize(Residual(), images()).state_dict()
     with pytest.raises(RuntimeError, match="has the format 2"):

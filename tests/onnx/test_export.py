@@ -1,3 +1,4 @@
+import collections
 import io
 import subprocess
 import sys
@@ -11,6 +12,7 @@ import danlu
 import danlu.nn.functional as F
 from danlu import nn
 from danlu._graph import nests
+from danlu.export import Dim
 from danlu.onnx import OnnxExporterError, export
 from danlu.onnx._exporting import program
 from danlu.vision import models, ops
@@ -136,6 +138,13 @@ FUNCTIONS = {
     "patches": lambda x: F.fold(F.unfold(x[:, None], 2, padding=1), x.shape[1:], 2, padding=1),
     "samples": lambda x: F.grid_sample(x[:, None], x.unflatten(2, (2, 2)), align_corners=False),
     "a size that is 1 in the example": lambda x: (x[1:] + x[:1]).flatten(0, 1).flip(0),
+    "repeats by values": lambda x: x.repeat_interleave((x[0, :, 0] > 0).long() * 2 + 1, 1),
+    "distances": lambda x: danlu.cdist(x, x + 1, compute_mode="use_mm_for_euclid_dist"),
+    "medians": lambda x: (x.median(), danlu.addbmm(x[0, :1], x.mT, x)),
+    "divergences": lambda x: (F.binary_cross_entropy(x.sigmoid(), x.cos().abs()), danlu.xlogy(x.relu(), x.relu())),
+    "output padding beyond the stride": lambda x: F.conv_transpose1d(
+        x.mT, danlu.arange(24.0).view(4, 2, 3), danlu.ones(2), output_padding=1, dilation=2
+    ),
     "einsum": lambda x: danlu.einsum("btc,bsc->bts", x, x),
 }
 
@@ -143,6 +152,17 @@ FUNCTIONS = {
 @pytest.mark.parametrize("function", FUNCTIONS.values(), ids=FUNCTIONS)
 def test_functions_stay_right_at_other_sizes(function):
     assert_exports(function, [("n", "t", 4)], *SEQUENCES)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (x[0, 0, 0].repeat(0), x.topk(0).values),
+        lambda x: [F.interpolate(x, scale_factor=(1.1, 2.1), mode=mode) for mode in ("nearest", "bilinear")],
+    ],
+)
+def test_empty_results_and_factors_that_pytorch_drops_are_right(function):
+    assert_exports(function, [(2, 2, 5, 4)], {})
 
 
 def as_boxes(x):
@@ -171,17 +191,20 @@ def test_detection_operators_take_any_number_of_boxes(function):
     assert_exports(function, [(1, 8, 8, 8), ("k", 5)], {"k": 6}, {"k": 1}, {"k": 20})
 
 
-def test_a_whole_detector_exports():
+@pytest.mark.parametrize("kind", ["FasterRCNN", "MaskRCNN"])
+def test_a_whole_detector_exports(kind):
     danlu.manual_seed(0)
+    masks = {"mask_roi_pool": ops.MultiScaleRoIAlign(["0"], 2, 2)} if kind == "MaskRCNN" else {}
     backbone = nn.Conv2d(3, 4, 8, 8)
     backbone.out_channels = 4
-    model = models.detection.FasterRCNN(
+    model = getattr(models.detection, kind)(
         backbone,
         3,
         min_size=32,
         max_size=48,
         rpn_anchor_generator=models.detection.anchor_utils.AnchorGenerator(((8, 16),), ((1.0,),)),
         box_roi_pool=ops.MultiScaleRoIAlign(["0"], 2, 2),
+        **masks,
     ).eval()
     runtime = session(export(model, ([danlu.rand(3, 20, 30)],)))
     assert_runs_alike(lambda image: model([image]), runtime, [danlu.rand(3, 20, 30)])
@@ -218,6 +241,42 @@ def test_a_fixed_axis_fails_and_names_the_line(line, tmp_path):
         export(FIXING[line], (danlu.randn(2, 3, 4),), tmp_path / "m.onnx", dynamic_axes={"x": {0: "batch"}})
     assert line in str(caught.value) and __file__ in str(caught.value)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_dim_bounds_the_sizes_at_which_the_file_must_be_right():
+    x = danlu.randn(2, 3)
+    assert_runs_alike(branches, session(export(branches, x, dynamic_shapes=[{0: Dim("n", max=3)}])), [x[:1]])
+    with pytest.raises(OnnxExporterError, match="with n=4 the model"):
+        export(branches, x, dynamic_shapes=[{0: Dim("n", max=4)}])
+    with pytest.raises(ValueError, match="from 4 to inf, but the example has 2"):
+        export(branches, x, dynamic_shapes=[{0: Dim("n", min=4)}])
+
+
+def test_an_automatic_axis_is_dynamic_unless_the_model_fixes_it():
+    layer, x = nn.Linear(4, 2), danlu.randn(1, 3, 5, 4)
+    shapes = {"input": (Dim.AUTO, Dim.STATIC, Dim.DYNAMIC, Dim.AUTO)}
+    runtime = session(export(layer, x, dynamic_shapes=shapes))
+    assert [size if isinstance(size, int) else None for size in runtime.get_inputs()[0].shape] == [None, 3, None, 4]
+    assert_runs_alike(layer, runtime, [danlu.randn(2, 3, 7, 4)])
+    with pytest.raises(OnnxExporterError, match="fixed"):
+        export(layer, x, dynamic_shapes=[{3: Dim.DYNAMIC}])
+
+
+def test_entries_that_are_also_attributes_are_one_output_each():
+    def model(x):
+        result = collections.OrderedDict(logits=x + 1, hidden=x * 2)
+        vars(result).update(result, attentions=None)
+        return result
+
+    assert len(export(model, danlu.ones(2)).model_proto.graph.output) == 2
+
+
+def test_a_model_or_an_example_that_would_give_a_wrong_file_is_refused():
+    with pytest.raises(ValueError, match="weight has no values yet"):
+        export(lazy := nn.LazyLinear(3), danlu.ones(1, 4))
+    assert lazy.has_uninitialized_params()
+    with pytest.raises(TypeError, match="from_numpy"):
+        export(nn.Linear(4, 2), np.ones((1, 4), np.float32))
 
 
 def test_an_axis_fixed_to_one_is_found_too():

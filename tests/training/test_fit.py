@@ -300,3 +300,16 @@ def test_a_run_may_lie_under_a_tilde_and_refuses_a_checkpoint_of_another_kind(tm
     danlu.save(model.state_dict(), tmp_path / "run/checkpoint.pt")
     with pytest.raises(ValueError, match="was not written by fit"):
         danlu.fit(model, (x, y), run="~/run", resume=True)
+
+
+@pytest.mark.parametrize(("layer", "steps"), [(nn.BatchNorm1d(3), 2), (nn.Identity(), 3)])
+def test_a_last_batch_of_one_is_left_out_only_for_batch_norm(layer, steps):
+    model, x, y = problem(9)
+    optimizer = optim.Adam(model.append(layer).parameters())
+    danlu.fit(model, (x, y), optimizer=optimizer, batch_size=4, validation=(x, y), progress=False)
+    assert optimizer.state[model[0].weight]["step"] == steps
+
+
+def test_predict_says_why_outputs_cannot_be_joined():
+    with pytest.raises(ValueError, match="Pad all batches alike"):
+        danlu.predict(nn.Linear(3, 2), iter([danlu.ones(2, 5, 3), danlu.ones(2, 6, 3)]))
