@@ -29,7 +29,7 @@ struct {
 PyTypeObject *tensor_type, *storage_type, *pending_type, *failed_type, *leaf_type;
 PyObject *layout_type, *zero, *nothing;
 struct {
-  PyObject *foreign, *exports, *ndim, *grad, *type, *reported;
+  PyObject *foreign, *exports, *ndim, *grad, *type, *reported, *pointer, *nbytes;
 } names;
 
 constexpr int kInput = -1, kWeight = -2;  // In place of a buffer's size.
@@ -62,6 +62,11 @@ PyObject* claim_of(PyObject* storage, PyObject* tape) {
   return Py_IS_TYPE(storage, pending_type) ? PyDict_GetItem(storages.claims.of(storage), tape) : nullptr;
 }
 
+// Of the CPU, or a GPU's `DeviceMemory`.
+bool is_memory(PyObject* memory) {
+  return Py_IS_TYPE(memory, python::memory_type) || PyObject_HasAttr(memory, names.pointer);
+}
+
 // Whether Python must first deal with another tape's claim, or with memory that can change unseen.
 bool needs_care(PyObject* storage, PyObject* tape, bool writes) {
   if (Py_IS_TYPE(storage, pending_type)) {
@@ -69,7 +74,7 @@ bool needs_care(PyObject* storage, PyObject* tape, bool writes) {
     if (writer == tape) return false;
     const bool own = claim_of(storage, tape);
     if (writer != Py_None || (writes && PyDict_GET_SIZE(storages.claims.of(storage)) > own)) return true;
-  } else if (!Py_IS_TYPE(storage, storage_type) || !Py_IS_TYPE(storages.memory.of(storage), python::memory_type)) {
+  } else if (!Py_IS_TYPE(storage, storage_type) || !is_memory(storages.memory.of(storage))) {
     return true;
   }
   const bool exposed = attribute(storage, names.foreign).is(Py_True) || !attribute(storage, names.exports).is(zero);
@@ -97,7 +102,9 @@ PyObject* take(PyObject* tape, PyObject* x) {
     PyObject* memory = storages.memory.of(storage);
     set(storages.claims, storage, nb::dict());
     set(storages.writer, storage, Py_None);
-    set(storages.size, storage, number(reinterpret_cast<python::MemoryObject*>(memory)->nbytes));
+    const bool on_cpu = Py_IS_TYPE(memory, python::memory_type);
+    set(storages.size, storage,
+        on_cpu ? number(reinterpret_cast<python::MemoryObject*>(memory)->nbytes) : attribute(memory, names.nbytes));
     set(storages.held, storage, memory);
     become(storage, pending_type);
     set(storages.memory, storage, nb::handle());
@@ -201,7 +208,7 @@ void release(nb::handle tape, const nb::list& held, const nb::dict& results, nb:
       check(PyDict_DelItem(storages.claims.of(storage), tape.ptr()));
       continue;
     }
-    const bool failed = !Py_IS_TYPE(storages.held.of(storage), python::memory_type);
+    const bool failed = !is_memory(storages.held.of(storage));
     become(storage, failed ? failed_type : storage_type);
     if (!failed) storages.memory.of(storage) = std::exchange(storages.held.of(storage), Py_NewRef(Py_None));
     set(storages.claims, storage, nothing);
@@ -226,7 +233,8 @@ void register_types(nb::handle tensor, nb::handle storage, nb::handle pending, n
   failed_type = kept(failed), leaf_type = kept(leaf), layout_type = Py_NewRef(layout.ptr());
   zero = PyLong_FromLong(0), nothing = PyTuple_New(0);
   const auto name = PyUnicode_InternFromString;
-  names = {name("foreign"), name("exports"), name("ndim"), name("grad"), name("__class__"), name("reported")};
+  names = {name("foreign"),   name("exports"),  name("ndim"),    name("grad"),
+           name("__class__"), name("reported"), name("pointer"), name("nbytes")};
 }
 
 const Family family("claims", [](nb::module_& m) {

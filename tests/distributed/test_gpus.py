@@ -41,3 +41,29 @@ def test_two_gpus_give_the_gradients_of_one_with_nccl_and_without(rank, size):
             assert_close(model.module.weight.grad, alone.weight.grad)
             assert_equal_on_all_ranks([model.module.weight.grad])
             assert counts["nccl"] - before == (backend == "nccl")
+
+
+@on_ranks(2)
+def test_a_distributed_step_replays_as_cuda_graphs_round_its_sums(rank, size):
+    def trained(mode, group):
+        danlu.manual_seed(0)
+        model = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2)).cuda()
+        model = nn.parallel.DistributedDataParallel(model, process_group=group)
+        optimizer = danlu.optim.SGD(model.parameters(), 0.1)
+
+        @mode
+        def step(x):
+            optimizer.zero_grad()
+            model(x).exp().mean().backward()
+            optimizer.step()
+
+        for _ in range(7):
+            step(danlu.randn(8, 3)[rank::2].cuda())
+        return list(model.parameters())
+
+    with gpus(kernels=False), danlu.cuda.device(rank):
+        for group in (dist.new_group(backend="nccl"), dist.new_group(backend="gloo")):
+            before = counts["graphs"]
+            assert_close(found := trained(danlu.hybridize, group), trained(lambda step: step, group))
+            assert_equal_on_all_ranks(found)
+            assert counts["graphs"] > before

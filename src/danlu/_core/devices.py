@@ -88,7 +88,7 @@ RESOLVERS: dict[str, Callable[[device], device]] = {}  # by type; each checks th
 def get_default_device() -> device:
     """Where the factories put a tensor when they are not told."""
     devices = local.mode.devices
-    return devices[-1] if devices else CPU
+    return as_device(devices[-1]) if devices else CPU
 
 
 def set_default_device(device: DeviceLike) -> None:

@@ -25,6 +25,9 @@ class Recorder(Protocol):
 
     def run(self, plan: Plan, inputs: tuple[Any, ...], into: Tensor | None = None) -> Any: ...
 
+    def cut(self, action: str) -> None:
+        """Run what is pending."""
+
     def empty(self, spec: Spec) -> Tensor: ...
 
     def convert(self, whole: Tensor) -> bool:

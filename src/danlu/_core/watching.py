@@ -45,6 +45,12 @@ def watcher() -> Watcher | None:
     return local.mode.watcher
 
 
+def catch_up(action: str) -> None:
+    """Run what `compile` has deferred, before an `action` that must come after it and cannot be replayed."""
+    if (recorder := local.mode.recorder) is not None:
+        recorder.cut(action)
+
+
 def obstruct(action: str) -> None:
     if watchers and (own := local.mode.watcher) is not None:
         own.obstruct(action)

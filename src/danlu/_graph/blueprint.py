@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter, itemgetter
 from typing import Any
 
+from danlu._core.devices import CPU, device
+from danlu._core.generator import Generator
 from danlu._core.nodes import AccumulateGrad, Node, next_order
 from danlu._core.private_layout import PrivateLayout
 from danlu._core.recipes import PrimitiveNode
@@ -21,12 +23,13 @@ from danlu._graph.watcher import CallWatcher, Draws, Obstacle, random_places
 from danlu._native import Memory
 
 _RESULTS, _DRAWS, _GIVEN = range(3)  # the first places of the pool
-Stream = tuple[int, int]  # the key and the first counter of a replay
+Stream = Mapping[Generator, tuple[int, int]]  # the keys and the first counters of a replay
 
 
 def drawn(stream: Stream, draws: Draws) -> int:
     """As a kernel's signed argument."""
-    value = stream[0] if draws.skip is None else (stream[1] + draws.skip) % 2**64
+    key, first = stream[draws.generator]
+    value = key if draws.skip is None else (first + draws.skip) % 2**64
     return value - 2**64 if value >= 2**63 else value
 
 
@@ -91,7 +94,7 @@ class _Drafter:
             return self._node(value)
         if isinstance(value, Storage) and value in self.made:
             self.buffers.add(self.made[value])
-            details = self.made[value], value.version, value.writes, value.private and value.private.spec
+            details = self.made[value], value.version, value.writes, value.private and value.private.spec, value.device
             return self._step(_new_storage, _RESULTS, *map(self._constant, details))
         if isinstance(value, tuple):
             places = [self.place(item) for item in value]
@@ -158,8 +161,8 @@ class _Drafter:
             return self.place(node._saved)
         places, others = [self.place(item) for item in node._saved], node._recipe.saved_others
         key, counter = (len(places) - len(others) + others.index(position) for position in inputs)
-        places[key] = self._step(drawn, _DRAWS, self._constant(Draws(None)))
-        places[counter] = self._step(drawn, _DRAWS, self._constant(self.watcher.draws_of(node._saved[counter])))
+        draws = self.watcher.draws_of(node._outputs[0].device, node._saved[counter])
+        places[key], places[counter] = (self._step(drawn, _DRAWS, self._constant(own)) for own in draws)
         return self._step(_new_tuple, self._constant(tuple), *places)
 
 
@@ -182,10 +185,12 @@ def _new_clock(version: int) -> Clock:
 
 
 def _new_storage(
-    results: Mapping[int, Memory], buffer: int, version: int, writes: int, private: Spec | None
+    results: Mapping[int, Memory], buffer: int, version: int, writes: int, private: Spec | None, place: device
 ) -> Storage:
     storage = Storage(results[buffer])
     storage.version, storage.writes = version, writes
+    if place is not CPU:
+        storage.device = place
     if private is not None:
         storage.private = PrivateLayout(wrap(storage, private, 0, storage))
     return storage

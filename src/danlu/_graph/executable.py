@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import time
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from typing import Any
 
 from danlu._core.primitive import BACKENDS
@@ -15,31 +15,19 @@ from danlu._graph.lines import Line
 from danlu._graph.lowering import Launch, Place, lower
 from danlu._graph.memory_plan import plan_memory
 from danlu._graph.passes import PASSES
-from danlu._graph.passes.cleanup import drop_dead_code
-from danlu._graph.passes.recompute import recompute_until
-from danlu._graph.program import Number, Op, Program, Role, Window
+from danlu._graph.program import Number, Op, Program, Window
 from danlu._graph.prologue import Prologue, Sources, tensor_on
+from danlu._graph.runnable import Runnable, name_origin
 from danlu._native import Memory
 from danlu._native.executor import Run, Stages, fences_temporaries
 
-_ATTEMPTS = 6  # to meet a budget, each of which aims a tenth lower
 
-
-class Executable:
+class Executable(Runnable):
     """The table of a run holds the buffers, the arena, the packed weights and the numbers, in that order."""
 
     def __init__(self, program: Program, budget: int | None = None) -> None:
-        self.program, self.recorded = program, len(program.ops)
         self._numbers = 1 + max((x.slot for op in program.ops for x in op.inputs if type(x) is Number), default=-1)
-        for rewrite in PASSES:
-            rewrite(program)
-        origins = {now: recorded for recorded, now in program.renamed.items()}
-        self._outputs = [
-            (origins.get(number, number), number, buffer.nbytes)
-            for number, buffer in enumerate(program.buffers)
-            if buffer.role is Role.OUTPUT
-        ]
-        self.output_bytes = sum(nbytes for _, _, nbytes in self._outputs)
+        super().__init__(program, PASSES)
         self._slots = len(program.buffers)  # those that are added from here on lie in the arena
         self._plan(budget)
         self._prologue = Prologue(program) if program.prologue else None
@@ -58,24 +46,10 @@ class Executable:
         self._latest: tuple[Run, dict[int, float]] | None = None
         self.runs = 0
 
-    def _plan(self, budget: int | None) -> None:
-        """Gaps and the kernels' own copies come on top of what is alive, so a budget may take several attempts."""
-        program, reachable = self.program, True
-        for attempt in range(_ATTEMPTS + 1):
-            self.launches = lower(program)
-            self.memory = plan_memory(program.buffers, self.launches)
-            needed = self.memory.nbytes + self.output_bytes
-            if budget is None or needed <= budget:
-                return
-            if not reachable or attempt == _ATTEMPTS:
-                break
-            reachable = recompute_until(program, budget - attempt * budget // 10)
-            drop_dead_code(program)
-        warnings.warn(
-            f"memory_budget is {budget:,} bytes, but this program needs {needed:,}, of which {self.output_bytes:,} "
-            "outlive the call. Use a smaller batch, and put the backward pass inside the function.",
-            stacklevel=2,
-        )
+    def _lay_out(self) -> int:
+        self.launches = lower(self.program)
+        self.memory = plan_memory(self.program.buffers, self.launches)
+        return self.memory.nbytes
 
     def _stage(self, launch: Launch, packed_slots: Mapping[Any, int]) -> Any:
         operands = [self._locate(x) for x in launch.operands]
@@ -100,7 +74,6 @@ class Executable:
     def run(
         self, sources: Sources, numbers: Sequence[Any], results: dict[int, Memory], lines: Mapping[int, Line]
     ) -> None:
-        """Fill `results` with the outputs, by their recorded numbers. After an error it has those that are complete."""
         if self._prologue is not None:
             sources = {**sources, **self._prologue.constants(sources, numbers)}
         values: list[Any] = [None] * (self._slots + 1)
@@ -114,20 +87,20 @@ class Executable:
         arena = values[self._slots] = self._arenas.take(self.memory.nbytes)
         run = None
         try:
-            for _, buffer, nbytes in self._outputs:
+            for _, buffer, nbytes in self.outputs:
                 values[buffer] = Memory(nbytes)
             run = Run(self._stages, values, shifts)
             self._walk(run, values, shifts)
         except BaseException as error:
             if run is not None:
                 unfinished = {x.buffer for launch in self.launches[run.place :] for x in launch.op.writes()}
-                results.update({name: values[buffer] for name, buffer, _ in self._outputs if buffer not in unfinished})
+                results.update({name: values[buffer] for name, buffer, _ in self.outputs if buffer not in unfinished})
                 if isinstance(error, Exception) and run.place < len(self.launches):
-                    _name_origin(error, self.launches[run.place].op, lines)
+                    name_origin(error, self.launches[run.place].op, lines)
             raise
         finally:
             self._arenas.idle.append(arena)
-        for name, buffer, _ in self._outputs:
+        for name, buffer, _ in self.outputs:
             results[name] = values[buffer]
 
     def _walk(self, run: Run, values: list[Any], shifts: list[int]) -> None:
@@ -159,16 +132,14 @@ class Executable:
         for target, result in zip(outputs, [results] if op.call.single else results, strict=True):
             backend.plan(writing(result._spec, target._spec))((result,), target)
 
-    def seconds(self, place: int) -> float | None:
-        """What a launch took in the latest complete run."""
-        if self._latest is None:
-            return None
-        run, in_python = self._latest
-        return in_python.get(place, run.seconds(place))
+    def report(self) -> Iterator[tuple[Op, str, float | None]]:
+        for op, group in groupby(range(len(self.launches)), lambda place: self.launches[place].op):
+            places, seconds = list(group), None
+            if self._latest is not None:
+                run, in_python = self._latest
+                seconds = sum(in_python.get(place, run.seconds(place)) for place in places)
+            several = f"{len(places)} kernels" if places[1:] else ""
+            yield op, "in Python" if self.launches[places[0]].kernel is None else several, seconds
 
-
-def _name_origin(error: Exception, op: Op, lines: Mapping[int, Line]) -> None:
-    if len(error.args) == 1 and isinstance(message := error.args[0], str):
-        name, line = op.call.primitive.name, lines.get(op.position)
-        where = "" if line is None else f"\n  recorded at {line}"
-        error.args = (f"{message}{where}" if message.startswith(name) else f"{name}: {message}{where}",)
+    def temporaries(self) -> str:
+        return f"Arena: {self.memory.nbytes:,} bytes."

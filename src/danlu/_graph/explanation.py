@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
 from typing import NamedTuple
 
-from danlu._graph.executable import Executable
 from danlu._graph.program import Op, Role, Window
 from danlu._graph.programs import Programs
+from danlu._graph.runnable import Runnable
 
 _MOST_SHAPES = 4
 
@@ -23,7 +22,7 @@ class _Row(NamedTuple):
 class Explanation(str):
     """The text that `explain()` has printed."""
 
-    _parts: Sequence[Executable] = ()
+    _parts: Sequence[Runnable] = ()
 
     @classmethod
     def of(cls, title: str, programs: Programs) -> Explanation:
@@ -51,19 +50,13 @@ class Explanation(str):
         return f"<explanation of {self.count(chr(10)) + 1} lines>"
 
 
-def _rows(executable: Executable) -> Iterator[_Row]:
-    for op, group in groupby(enumerate(executable.launches), lambda pair: pair[1].op):
-        places = [place for place, _ in group]
-        times = [time for place in places if (time := executable.seconds(place)) is not None]
-        name = op.call.primitive.label(op.call)
-        if executable.launches[places[0]].kernel is None:
-            name += " (in Python)"
-        elif places[1:]:
-            name += f" ({len(places)} kernels)"
-        yield _Row(op, name, sum(x.spec.nbytes for x in {*op.reads(), *op.outputs}), sum(times) if times else None)
+def _rows(executable: Runnable) -> Iterator[_Row]:
+    for op, remark, seconds in executable.report():
+        name = op.call.primitive.label(op.call) + (f" ({remark})" if remark else "")
+        yield _Row(op, name, sum(x.spec.nbytes for x in {*op.reads(), *op.outputs}), seconds)
 
 
-def _table(executable: Executable) -> list[str]:
+def _table(executable: Runnable) -> list[str]:
     rows = list(_rows(executable))
     cells = [("kernel", "shapes", "bytes", "ms")]
     for op, name, nbytes, seconds in rows:
@@ -72,10 +65,11 @@ def _table(executable: Executable) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = [f"{a:{widths[0]}}  {b:{widths[1]}}  {c:>{widths[2]}}  {d:>{widths[3]}}" for a, b, c, d in cells]
     total, folded = sum(row.seconds or 0 for row in rows), len(executable.program.prologue)
+    time = f" in {total * 1e3:.3f} ms" if total else ""
     return [
         *lines,
-        f"{executable.recorded} operations ran as {len(rows)} in {total * 1e3:.3f} ms; {folded} are kept as constants.",
-        f"Arena: {executable.memory.nbytes:,} bytes. Outputs: {executable.output_bytes:,} bytes.",
+        f"{executable.recorded} operations ran as {len(rows)}{time}; {folded} are kept as constants.",
+        f"{executable.temporaries()} Outputs: {executable.output_bytes:,} bytes.",
     ]
 
 
@@ -84,12 +78,12 @@ def _shapes(windows: Sequence[Window]) -> str:
     return " ".join(shown) + (f" and {len(windows) - _MOST_SHAPES} more" if windows[_MOST_SHAPES:] else "")
 
 
-def _drawing(executable: Executable, prefix: str) -> Iterator[str]:
+def _drawing(executable: Runnable, prefix: str) -> Iterator[str]:
     buffers = executable.program.buffers
     makers: dict[int, str] = {}
     for number, row in enumerate(_rows(executable)):
         node, time = f"{prefix}_{number}", "" if row.seconds is None else f"\\n{row.seconds * 1e3:.3f} ms"
-        yield f'  {node} [label="{row.name}{time}"];'
+        yield f'  {node} [label="{row.name.replace(chr(34), chr(39))}{time}"];'
         for x in dict.fromkeys(row.op.reads()):
             if x.buffer not in makers:
                 makers[x.buffer] = f"{prefix}_b{x.buffer}"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from danlu._core.devices import CPU
 from danlu._core.dtypes import Category
 from danlu._core.plans import Plan
@@ -17,15 +19,19 @@ class Form:
     __slots__ = ("call", "generator", "numbers", "outputs", "pinned", "single", "tensors", "written")
 
     def __init__(self, call: Call) -> None:
-        count, routine = len(call.inputs), routine_for(call)
+        routine = routine_for(call)
+        self._describe(call, call.outputs if routine is None else routine.outputs, may_raise=routine is None)
+
+    def _describe(self, call: Call, outputs: Sequence[Spec], may_raise: bool) -> None:
+        count = len(call.inputs)
         present, written = [place for place in range(count) if call.inputs[place] is not None], set(call.written)
         self.call, self.single, self.written = call, call.single, tuple(call.written)  # those are inputs alone
         self.numbers = tuple([place for place in present if call.inputs[place].is_number])
         tensors = [(place, place in written) for place in present if not call.inputs[place].is_number]
         self.tensors = (*tensors, (count, True)) if call.into else tuple(tensors)  # each with whether it is written
-        self.outputs = () if call.into else tuple(call.outputs if routine is None else routine.outputs)
+        self.outputs = () if call.into else tuple(outputs)
         self.generator = call.params.get("generator") if call.primitive.draws_random else None
-        self.pinned = routine is None or self.generator is not None or _can_fail(call)
+        self.pinned = may_raise or self.generator is not None or _can_fail(call)
 
 
 def _can_fail(call: Call) -> bool:
@@ -40,7 +46,7 @@ def _can_fail(call: Call) -> bool:
 
 # In place of a form, for a plan that runs at once:
 VIEW = "view"  # it touches no memory
-EAGER = "eager"  # sparse, on another device, or with a shape that depends on values
+EAGER = "eager"  # sparse, on meta, under vmap, or with a shape that depends on values
 
 
 def form_of(plan: Plan) -> Form | str:

@@ -7,6 +7,8 @@ from collections import deque
 from typing import Any
 
 from danlu._graph.executable import Executable
+from danlu._graph.gpu.forms import GpuForm
+from danlu._graph.runnable import Runnable
 from danlu._graph.tape import Key, program_of
 
 # The cache is bounded by the operations that it holds. A short program counts as more than it has.
@@ -17,16 +19,16 @@ _MOST_PARTS = 16  # of one call that `explain` shows
 class Programs:
     def __init__(self, budget: int | None) -> None:
         self.budget = budget
-        self.latest: list[Executable] = []  # those that ran in the latest call
+        self.latest: list[Runnable] = []  # those that ran in the latest call
         self.reasons: deque[str] = deque(maxlen=8)  # why the latest recordings were needed
         self.built = 0
-        self._known: dict[Key, Executable] = {}  # from the least recently used
+        self._known: dict[Key, Runnable] = {}  # from the least recently used
         self._before: Key | None = None
 
     def __len__(self) -> int:
         return len(self._known)
 
-    def find(self, key: Key) -> Executable:
+    def find(self, key: Key) -> Runnable:
         executable = self._known.pop(key, None)
         if executable is None:
             executable = self._build(key)
@@ -41,11 +43,15 @@ class Programs:
             self.latest.append(executable)
         return executable
 
-    def _build(self, key: Key) -> Executable:
+    def _build(self, key: Key) -> Runnable:
         """The passes make many short-lived objects and no cycles. Collections among them would double their time."""
         collecting = gc.isenabled()
         try:
             gc.disable()
+            if any(type(entry[0]) is GpuForm for entry in key[0]):
+                from danlu._graph.gpu.executable import GpuExecutable
+
+                return GpuExecutable(program_of(key), self.budget)
             return Executable(program_of(key), self.budget)
         finally:
             if collecting:

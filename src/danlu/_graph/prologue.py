@@ -13,7 +13,7 @@ from danlu._devices.cpu.backend import copier, lies_as
 from danlu._graph.program import Number, Op, Program, Role, Window
 from danlu._native import Memory
 
-Sources = Mapping[int, tuple[Storage, Memory, int]]  # by buffer: the storage, its memory, and where windows count from
+Sources = Mapping[int, tuple[Storage, Any, int]]  # by buffer: the storage, its memory, and where windows count from
 
 _known: WeakValueDictionary[Any, Storage] = WeakValueDictionary()  # by how they are made
 

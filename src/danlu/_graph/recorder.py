@@ -15,7 +15,9 @@ from danlu._core.spec import Spec
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor
 from danlu._devices.cpu.backend import writing
+from danlu._devices.cuda.memory import DeviceMemory
 from danlu._graph.forms import VIEW, Form, form_of
+from danlu._graph.gpu import forms as gpu
 from danlu._graph.lines import current_line
 from danlu._graph.pending import Pending
 from danlu._graph.repairs import Repairs
@@ -23,7 +25,7 @@ from danlu._graph.tape import Key, Tape
 from danlu._native import Memory, claims
 
 if TYPE_CHECKING:
-    from danlu._graph.executable import Executable
+    from danlu._graph.runnable import Runnable
     from danlu._graph.watcher import CallWatcher
 
 T = TypeVar("T")
@@ -38,7 +40,7 @@ class Recorder:
     """Serves one call of a compiled function."""
 
     def __init__(
-        self, compiler: Callable[[Key], Executable], arguments: set[Storage], watcher: CallWatcher | None = None
+        self, compiler: Callable[[Key], Runnable], arguments: set[Storage], watcher: CallWatcher | None = None
     ) -> None:
         self._compiler, self._arguments, self.watcher = compiler, arguments, watcher
         self.tape = Tape(compiler, set(arguments), watcher is not None)
@@ -76,14 +78,17 @@ class Recorder:
             if type(result) is not int:
                 return result
         if form is None:
-            plan.form = form_of(plan)
+            plan.form = gpu.form_of(plan) or form_of(plan)
             return self.run(plan, inputs, into)
-        return self._append_with_care(plan, inputs, into) if type(form) is Form else self._run_now(plan, inputs, into)
+        if type(form) is gpu.GpuForm and local.mode.non_blocking:
+            form = form.without_waiting
+        if isinstance(form, Form):
+            return self._append_with_care(plan, form, inputs, into)
+        return self._run_now(plan, inputs, into)
 
-    def _append_with_care(self, plan: Plan, inputs: tuple[Any, ...], into: Tensor | None) -> Any:
-        form: Form = plan.form
+    def _append_with_care(self, plan: Plan, form: Form, inputs: tuple[Any, ...], into: Tensor | None) -> Any:
         if len(self.tape.log) >= MOST_OPERATIONS:
-            self._cut(f"has more than {MOST_OPERATIONS:,} operations")
+            self.cut(f"has more than {MOST_OPERATIONS:,} operations")
         while True:
             tape = self.tape
             tape.lines[len(tape.log)] = current_line()
@@ -92,7 +97,10 @@ class Recorder:
                     generator._pending()
                 tape.generators.add(generator)
                 generator._pending = tape.finish
-            result = claims.append(tape, form, inputs, into)
+            if type(form) is gpu.GpuForm:
+                result = gpu.append(tape, form, inputs, into)
+            else:
+                result = claims.append(tape, form, inputs, into)
             if type(result) is not int:
                 break
             if result < 0:
@@ -105,7 +113,7 @@ class Recorder:
             targets = [inputs[place] for place in form.written] + ([] if into is None else [into])
             self.watcher.written += [(x._clock, x._storage) for x in targets if getattr(x._storage, "held", None)]
         if tape.urgent:
-            self._cut("writes memory that is shared with NumPy, a file or another process, or reads very much of it")
+            self.cut("writes memory that is shared with NumPy, a file or another process, or reads very much of it")
         return result
 
     def _clear_way(self, form: Form, inputs: tuple[Any, ...], into: Any, place: int) -> tuple[Any, ...]:
@@ -115,8 +123,8 @@ class Recorder:
         for rival in [tape for tape in getattr(storage, "claims", ()) if tape is not self.tape]:
             rival.finish()
             rival.release(storage)
-        if type(storage) is not Pending and (type(storage.memory), type(storage)) != (Memory, Storage):  # Failed raises
-            raise RuntimeError("a CPU kernel was given a tensor that has no memory on the CPU.")
+        if type(storage) is not Pending and not isinstance(storage.memory, (Memory, DeviceMemory)):  # Failed raises
+            raise RuntimeError("a kernel was given a tensor that has no memory.")
         if storage.exposed:
             low, high = x._spec.byte_reach
             if not writes and high - low <= (_LARGEST_COPY if self.watcher is None else _LARGEST_WATCHED_COPY):
@@ -131,7 +139,8 @@ class Recorder:
             self.watcher.obstruct(f"calls {plan.call.primitive.name} in a way that cannot be deferred")
         return plan.run(inputs) if into is None else plan.run(inputs, into)
 
-    def _cut(self, action: str) -> None:
+    def cut(self, action: str) -> None:
+        """Run what is pending, because the call does `action`."""
         if self.watcher is not None:
             self.watcher.obstruct(action)
         self.tape.finish()
@@ -144,7 +153,9 @@ class Recorder:
             self.watcher.obstruct("shares a tensor with another thread")
 
     def empty(self, spec: Spec) -> Tensor:
-        promised: Tensor | None = claims.promise(self.tape, spec) if spec.device is CPU else None
+        promised: Tensor | None = (
+            claims.promise(self.tape, spec) if spec.device is CPU else gpu.promise(self.tape, spec)
+        )
         return BACKENDS[spec.device._backend].empty(spec) if promised is None else promised
 
     def convert(self, whole: Tensor) -> bool:

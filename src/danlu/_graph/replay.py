@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any
 from weakref import ref
 
-from danlu._core.generator import default_generator
 from danlu._core.tensor import Tensor
 from danlu._graph import nests
 from danlu._graph.blueprint import Blueprint, drawn
@@ -28,6 +27,8 @@ class Replay:
         self.executable, self._lines, self._facts = tape.executable, tape.lines, watcher.facts
         self._given, self._pinned = trace.given, [(place, ref(watcher.given[place]._storage)) for place in pinned]
         self._bind_buffers(watcher, tape, trace)
+        if self.executable is not None:
+            self.executable = self.executable.for_replay({buffer for buffer, at, _ in self._passed if at not in pinned})
         self._bind_numbers(watcher, tape, trace)
         self._bind_effects(watcher, tape, result)
         self._frozen = tuple(self._facts.all)
@@ -137,11 +138,11 @@ class Replay:
         return None
 
     def run(self, given: list[Tensor]) -> Any:
-        numbers, stream = self._numbers.copy(), (0, 0)
+        numbers, stream = self._numbers.copy(), {}
         for slot, group, name, entry in self._settings:
             numbers[slot] = float(group[name] if entry is None else group[name][entry])
         if self._draws:
-            stream = default_generator.reserve(self._draws)
+            stream = {generator: generator.reserve(count) for generator, count in self._draws.items()}
             for slot, draws in self._random:
                 numbers[slot] = drawn(stream, draws)
         sources = {buffer: (storage, storage.memory, shift) for buffer, storage, shift in self._captured}

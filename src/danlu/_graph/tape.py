@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from danlu._core.devices import device
 from danlu._core.modes import local
 from danlu._core.nodes import AccumulateGrad
 from danlu._core.private_layout import PrivateLayout
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor, wrap
 from danlu._core.watching import obstruct
+from danlu._devices.cuda.memory import on_stream
 from danlu._graph.forms import Form
 from danlu._graph.lines import Line
 from danlu._graph.pending import Failed, Pending
@@ -20,7 +23,7 @@ from danlu._graph.program import Buffer, Number, Op, Operand, Program, Role, Win
 from danlu._native import Memory, claims
 
 if TYPE_CHECKING:
-    from danlu._graph.executable import Executable
+    from danlu._graph.runnable import Runnable
 
 _WEIGHT = -2  # in place of a buffer's size, as -1 is for an input
 
@@ -35,7 +38,7 @@ class Tape:
         "__dict__", "arguments", "closed", "log", "made", "mode", "numbers", "sizes", "sources", "taken", "urgent",
     )  # fmt: skip
 
-    def __init__(self, compiler: Callable[[Key], Executable], arguments: set[Storage], watched: bool) -> None:
+    def __init__(self, compiler: Callable[[Key], Runnable], arguments: set[Storage], watched: bool) -> None:
         self.mode, self.arguments = local.mode, arguments
         self.closed = False
         self.urgent = False  # it may use memory that can change unseen, so it must run before Python goes on
@@ -49,8 +52,9 @@ class Tape:
         self.sources: dict[int, ref[Tensor]] | None = {} if watched else None  # the tensors that brought them
         self.copies: dict[Storage, tuple[Storage, int]] = {}  # of exposed memory: the original, and from which byte
         self.generators: set[Any] = set()
+        self.streams: dict[device, Any] = {}  # of the GPUs that it uses: those of its own thread
         self.key: Key | None = None
-        self.executable: Executable | None = None
+        self.executable: Runnable | None = None
         self.error: BaseException | None = None  # that another thread met in running it
         self._compiler, self._lock = compiler, threading.RLock()
         self._results: dict[int, Memory] = {}
@@ -119,7 +123,12 @@ class Tape:
             return
         self.key = tuple(self.log), tuple(self.sizes), bytes(map(kept.__contains__, range(len(self.sizes))))
         self.executable = self._compiler(self.key)
-        self.executable.run(self.taken, self.numbers, self._results, self.lines)
+        if not self.streams:
+            return self.executable.run(self.taken, self.numbers, self._results, self.lines)
+        with ExitStack() as stack:
+            for place, stream in self.streams.items():
+                stack.enter_context(on_stream(place, stream))
+            self.executable.run(self.taken, self.numbers, self._results, self.lines)
 
 
 claims.register_types(Tensor, Storage, Pending, Failed, AccumulateGrad, PrivateLayout, Tape, Form)

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import ref
 
-from danlu._core.generator import default_generator
+from danlu._core.devices import device
+from danlu._core.generator import Generator, default_generator, generator_of, gpu_generators
 from danlu._core.nodes import AccumulateGrad, Node, next_order
 from danlu._core.primitive import Primitive
 from danlu._core.storage import Clock, Storage
@@ -40,8 +41,9 @@ class Setting(NamedTuple):
 
 
 class Draws(NamedTuple):
-    """The key of the counter-based generator, or with `skip` a counter that far behind the call's first."""
+    """The key of a counter-based generator, or with `skip` a counter that far behind the call's first."""
 
+    generator: Generator
     skip: int | None
 
 
@@ -68,6 +70,10 @@ def random_places(primitive: Primitive) -> tuple[int, ...]:
     return (names.index("key"), names.index("counter")) if primitive.draws_random and "counter" in names else ()
 
 
+def _counters() -> dict[Generator, int]:
+    return {generator: generator._counter for generator in (default_generator, *gpu_generators.values())}
+
+
 def _host_random_state() -> list[Any]:
     """Two calls may take the same branch by chance, as when layers are dropped at random."""
     states: list[Any] = [random.getstate()]
@@ -85,8 +91,8 @@ class CallWatcher:
         self.written: list[tuple[Clock, Storage]] = []  # one entry for each write to what the call did not make
         self.groups: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}  # by id, each with a copy
         self.assignments: dict[int, Line] = {}  # by the id of a module's attributes
-        self.first_order, self.first_counter = next_order(), default_generator._counter
-        self.draws = 0
+        self.first_order, self._first_counters = next_order(), _counters()
+        self.draws: dict[Generator, int] = {}  # how many counters the call has taken
         self._host_draws = _host_random_state()
         self.given = list(arguments)
         self.holders: dict[Storage, int] = {}  # the first given tensor on each storage
@@ -160,7 +166,7 @@ class CallWatcher:
                 raise Obstacle("changes the shape or the history of an argument in place")
         if _host_random_state() != self._host_draws:
             raise Obstacle("draws from Python's or NumPy's random numbers")
-        self.draws = (default_generator._counter - self.first_counter) % 2**64
+        self.draws = {own: count for own, now in _counters().items() if (count := self._drawn_before(own, now))}
         self._sort_grads({weak() for weak in tape.made.values()})
         origins: dict[int, tuple[int | ref[Storage], int]] = {}
         for buffer, storage, offset, _ in tape.origins():
@@ -191,8 +197,14 @@ class CallWatcher:
         for form, _, first, *_ in tape.log:
             if places := random_places(form.call.primitive):
                 key, counter = (first + form.numbers.index(place) for place in places)
-                numbers[key], numbers[counter] = Draws(None), self.draws_of(tape.numbers[counter])
+                numbers[key], numbers[counter] = self.draws_of(form.call.outputs[0].device, tape.numbers[counter])
         return tuple(numbers)
 
-    def draws_of(self, counter: int) -> Draws:
-        return Draws((counter - self.first_counter) % 2**64)
+    def _drawn_before(self, generator: Generator, counter: int) -> int:
+        return (counter - self._first_counters.get(generator, 0)) % 2**64
+
+    def draws_of(self, place: device, counter: int) -> tuple[Draws, Draws]:
+        """What stands for the key and for this counter of an operation at `place`."""
+        generator = generator_of(place)
+        self.draws.setdefault(generator, 0)
+        return Draws(generator, None), Draws(generator, self._drawn_before(generator, counter))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from danlu._core import devices
 from danlu._core.devices import DeviceLike, as_device
 from danlu._core.tensor import Tensor
+from danlu._core.watching import catch_up
 from danlu._devices.cuda import driver
 from danlu._devices.cuda.driver import cupy
 
@@ -75,6 +76,7 @@ class device_of(device):
 def synchronize(device: DeviceLike = None) -> None:
     """Wait until every stream of the GPU has done its work."""
     index = index_of(device)
+    catch_up("waits for the GPU")
     cupy.cuda.Device(index).synchronize()
 
 

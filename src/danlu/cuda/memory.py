@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from danlu._core.devices import DeviceLike
+from danlu._core.watching import catch_up
 from danlu._devices.cuda import memory as _memory
 from danlu._devices.cuda.driver import cupy, has_started
 from danlu.cuda._selection import index_of
@@ -25,6 +26,7 @@ def memory_stats(device: DeviceLike = None) -> dict[str, int]:
     """Current and peak bytes, under keys such as "allocated_bytes.all.peak" and "reserved_bytes.all.current"."""
     if not has_started():
         return {}
+    catch_up("reads the GPU's memory figures")
     with cupy.cuda.Device(index := index_of(device)):
         _memory.release_finished()
         moments = {"current": _memory.figures(), "peak": _memory.peaks[index]}

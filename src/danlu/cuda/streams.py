@@ -6,6 +6,7 @@ from typing import Any
 
 from danlu._core import devices
 from danlu._core.devices import DeviceLike
+from danlu._core.watching import catch_up
 from danlu._devices.cuda.driver import cupy, has_started
 from danlu.cuda._selection import current_device, index_of, set_device
 
@@ -38,6 +39,7 @@ class Stream:
 
     def _current(self) -> Any:
         """The default stream is that of the current device, so every call on a stream selects its device."""
+        catch_up("uses a CUDA stream or event")
         return cupy.cuda.Device(self.device.index)
 
     @property
@@ -142,6 +144,7 @@ def default_stream(device: DeviceLike = None) -> Stream:
 def set_stream(stream: Stream | None) -> None:
     """Make `stream` and its GPU the current ones."""
     if stream is not None:
+        catch_up("changes the CUDA stream")
         set_device(stream.device)
         stream._stream.use()
 

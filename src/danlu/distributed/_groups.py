@@ -14,8 +14,7 @@ from typing import Any, ClassVar
 
 import danlu
 from danlu import cuda
-from danlu._core.modes import local
-from danlu._core.watching import obstruct
+from danlu._core import watching
 from danlu.distributed import _mpi, _progress
 from danlu.distributed._agreement import agreed
 from danlu.distributed._errors import DistError
@@ -31,9 +30,9 @@ _formed: Counter[tuple[int, ...]] = Counter()
 def catch_up() -> None:
     """Run what `compile` has deferred, which may hold earlier collectives, and keep `hybridize` from replaying a
     call without the one that follows."""
-    if local.mode.recorder is not None:
-        obstruct("communicates in a way that cannot be replayed: only all_reduce and broadcast without async_op can")
-        danlu.ones(1, device="cpu").neg().item()  # reading a value runs all that is pending
+    watching.catch_up(
+        "communicates in a way that cannot be replayed: only all_reduce and broadcast without async_op can"
+    )
 
 
 class Backend(str):

@@ -13,9 +13,10 @@ from typing import Any
 import danlu
 from danlu import cuda
 from danlu._core import dtypes
+from danlu._core.arrays import Array
 from danlu._core.plans import count_write
 from danlu._core.tensor import Tensor
-from danlu.distributed._groups import ProcessGroup, is_nccl_available
+from danlu.distributed._groups import ProcessGroup, catch_up, is_nccl_available
 from danlu.distributed._objects import objects_of
 from danlu.distributed._progress import Work
 from danlu.distributed._transfers import ReduceOp
@@ -41,25 +42,45 @@ def _link(group: ProcessGroup, place: danlu.device) -> tuple[Any, Any]:
     return group._links[place]
 
 
+def _queue(group: ProcessGroup, label: str, place: danlu.device, start: Callable[[Any, int], None]) -> Work:
+    """`start(communicator, stream)` queues the collective. Waiting makes the current stream wait, not the host."""
+    work = group._begin(f"{label}, by NCCL")
+    work.wait()
+    with cuda.device(place):
+        communicator, stream = _link(group, place)
+        stream.wait_stream(cuda.current_stream())
+        start(communicator, stream.cuda_stream)
+        done = stream.record_event()
+    work._on_arrival = lambda: cuda.current_stream(place).wait_event(done)
+    return work
+
+
+def start_sum(group: ProcessGroup, label: str, x: Array) -> Work:
+    """For a primitive: sum a dense array of the current GPU, whose memory outlives the work."""
+
+    def start(link: Any, stream: int) -> None:
+        link.allReduce(x.data.ptr, x.data.ptr, x.size, _NAMES.index(x.dtype.name), _OPERATIONS[ReduceOp.SUM], stream)
+
+    return _queue(group, label, danlu.device("cuda", cuda.current_device()), start)
+
+
 def _collective(
     group: ProcessGroup, label: str, output: Tensor, input: Tensor, async_op: bool, start: Callable[..., None]
 ) -> Work | None:
-    """`start(communicator, from, to, type, stream)` queues it. Waiting makes the current stream wait, not the host."""
-    work = group._begin(f"{label}, by NCCL")
-    work.wait()
-    with cuda.device(output.device):
-        communicator, stream = _link(group, output.device)
-        target = output.detach().contiguous()
-        source = target if input is output else input.detach().contiguous()
-        stream.wait_stream(cuda.current_stream())
-        start(communicator, source.data_ptr(), target.data_ptr(), _TYPES[output.dtype], stream.cuda_stream)
-        done = stream.record_event()
+    """`start(communicator, from, to, type, stream)` queues it."""
+    catch_up()
+    target = output.detach().contiguous()
+    source = target if input is output else input.detach().contiguous()
+    arguments = source.data_ptr(), target.data_ptr(), _TYPES[output.dtype]
+    work = _queue(group, label, output.device, lambda link, stream: start(link, *arguments, stream))
     count_write(target)
-    source.record_stream(stream)
-    target.record_stream(stream)
+    for x in (source, target):
+        x.record_stream(group._links[output.device][1])
+    join_streams = work._on_arrival
 
     def arrive() -> None:
-        cuda.current_stream(output.device).wait_event(done)
+        assert join_streams is not None
+        join_streams()
         if not output.is_contiguous():
             output.detach().copy_(target)
 

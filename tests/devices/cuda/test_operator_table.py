@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from support.compare import assert_same, flatten, is_tensor
+from support.programs import FEATURES, Program, assert_equals_eager
 from support.records import build, load_table
 from support.simulated_gpu import REAL, gpus
 
@@ -57,3 +58,38 @@ def test_values_and_gradients_are_those_of_the_cpu(op):
             assert not found[1] or all(y.is_cuda for y in tensors) or op.name == "cpu", context
             compared += 1
     assert compared
+
+
+def history(op, dtype, wrap):
+    """The results and gradients of five calls on new tensors, of which `hybridize` launches the last two as graphs."""
+
+    def step(*args, **kwargs):
+        results = flatten(op.function(danlu)(*args, **kwargs))
+        ys = [y for y in results if is_tensor(y) and y.requires_grad and not y.is_sparse]
+        leaves = [x for x in flatten([args, list(kwargs.values())]) if is_tensor(x) and x.requires_grad]
+        try:
+            found = ys and danlu.autograd.grad(ys, leaves, list(map(danlu.ones_like, ys)), allow_unused=True)
+        except RuntimeError:  # there is no derivative, which the counts then show for both modes
+            found = []
+        return [y.detach() if is_tensor(y) else y for y in results], [g for g in found if g is not None]
+
+    function, seen = wrap(step), []
+    danlu.manual_seed(0)
+    for _ in range(5):
+        args, kwargs, tensors = build(danlu, op.samples[0], dtype, grad=True, place=lambda x: x.cuda())
+        seen.append((function(*args, **kwargs), tensors))
+    return seen
+
+
+@pytest.mark.parametrize("name", list(TABLE)[:: 1 if THOROUGH else 16])
+def test_cuda_graphs_give_the_eager_results(name):
+    op = TABLE[name]
+    dtype = "float32" if "float32" in op.dtypes else op.dtypes[0]
+    assert_same(history(op, dtype, danlu.hybridize), history(op, dtype, lambda step: step), op.tolerance)
+
+
+@pytest.mark.parametrize("seed", range(60 if THOROUGH else 6))
+def test_a_hybridized_random_program_equals_eager(seed):
+    program = Program(seed, FEATURES - {"reads"})
+    with danlu.device("cuda"):
+        assert_equals_eager(program, danlu.hybridize, calls=12)

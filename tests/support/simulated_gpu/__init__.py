@@ -9,6 +9,7 @@ import contextlib
 import os
 import sys
 import warnings
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -17,7 +18,7 @@ import danlu
 from danlu._core import generator
 from danlu._core.plans import Cache
 from danlu._core.primitive import BACKENDS
-from danlu._devices.cuda import driver, rules
+from danlu._devices.cuda import cublas, driver, rules
 
 REAL = os.environ.get("DANLU_TEST_GPU") == "1"
 only_simulated = pytest.mark.skipif(REAL, reason="looks into the simulation")
@@ -32,13 +33,15 @@ def forget_plans():
 @contextlib.contextmanager
 def plugged_in():
     """The GPUs are there, but have not been used yet."""
-    from support.simulated_gpu import library
+    from support.simulated_gpu import library, vendor
 
     modules = {} if REAL else library.MODULES
     sys.modules.update(modules)
     driver.survey.cache_clear()
+    opened = cublas.open_library if REAL else lambda: SimpleNamespace(**vendor.CUBLAS)
     try:
-        yield
+        with mock.patch.object(cublas, "open_library", opened):
+            yield
     finally:
         for name in modules:
             del sys.modules[name]

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from types import SimpleNamespace as Names
 
 import numpy as np
 
@@ -52,17 +53,24 @@ def _plain(value, blocks):
     return type(value)([_plain(item, blocks) for item in value]) if type(value) in (list, tuple) else value
 
 
+def _holder(value, blocks):
+    """The block of which `value` is a view, if there is one."""
+    if value.base is None:
+        return None
+    within = (block for block in blocks if 0 <= value.ctypes.data - block.ptr < block.size)
+    return next(within, None) or next((block for block in blocks if value.base is block._bytes.base), None)
+
+
 def _on_device(value, blocks):
     """A view of one of the `blocks`, or else a copy in new memory. As in CuPy, NumPy's scalars become arrays."""
     if isinstance(value, (list, tuple)):
         return tuple([_on_device(item, blocks) for item in value])
     if not isinstance(value, (np.ndarray, np.generic)):
         return value
-    for block in blocks if value.base is not None else ():
-        if value.base is block._bytes.base or 0 <= value.ctypes.data - block.ptr < block.size:
-            view = object.__new__(ndarray)
-            view._values, view.data = value, MemoryPointer(block, value.ctypes.data - block.ptr)
-            return view
+    if (block := _holder(value, blocks)) is not None:
+        view = object.__new__(ndarray)
+        view._values, view.data = value, MemoryPointer(block, value.ctypes.data - block.ptr)
+        return view
     result = ndarray(value.shape, value.dtype)
     result._values[...] = value
     return result
@@ -72,7 +80,76 @@ def run(function, *args, **kwargs):
     blocks = []
     args, kwargs = _plain(args, blocks), {name: _plain(value, blocks) for name, value in kwargs.items()}
     with np.errstate(all="ignore"):
+        if runtime.get_current_stream().is_capturing():
+            return _captured(function, args, kwargs, blocks)
         return _on_device(function(*args, **kwargs), blocks)
+
+
+def _mapped(convert, value):
+    if isinstance(value, (list, tuple)):
+        return (list if type(value) is list else tuple)([_mapped(convert, item) for item in value])
+    return convert(value)
+
+
+def _moved(value, source, target):
+    """The same view of another block."""
+    offset = value.ctypes.data - source.ptr if value.size else 0
+    return np.ndarray(value.shape, value.dtype, target._bytes, offset, value.strides if value.size else None)
+
+
+def _captured(function, args, kwargs, blocks):
+    """Nothing runs. The results get their shapes from a trial on zeros in other memory, and values at a launch."""
+    _check_capturable(function, args)
+    twins = {
+        block: Names(
+            _bytes=(room := np.zeros(block.size + 1, np.uint8)[:-1]), ptr=room.ctypes.data, size=block.size, real=block
+        )
+        for block in blocks
+    }
+    made = []
+
+    def trial(x):
+        if not isinstance(x, np.ndarray):
+            return x
+        return _moved(x, block := _holder(x, blocks), twins[block]) if x.size else x
+
+    def result(y):
+        if not isinstance(y, (np.ndarray, np.generic)):
+            made.append(None)
+            return y
+        if (twin := _holder(y, list(twins.values()))) is not None:
+            made.append(None)
+            return _on_device(_moved(y, twin, twin.real), [twin.real])
+        made.append((array := ndarray(y.shape, y.dtype))._values)
+        blocks.append(array.data.mem)
+        return array
+
+    def work():
+        targets = iter(made)
+        with np.errstate(all="ignore"):
+            _mapped(lambda y: (x := next(targets)) is None or np.copyto(x, y), function(*args, **kwargs))
+
+    results = _mapped(
+        result, function(*_mapped(trial, args), **{name: _mapped(trial, x) for name, x in kwargs.items()})
+    )
+    runtime.submit(work, blocks)
+    return results
+
+
+def _check_capturable(function, args):
+    name = function.args[0] if getattr(function, "func", None) is _method else getattr(function, "__name__", "")
+    if "matmul" in name or name == "factorise":
+        runtime.refuse("calls of cuBLAS and cuSOLVER", NotImplementedError)
+    if name in ("argsort", "lexsort", "partition", "isin") or name.endswith("fftn"):
+        raise MixedMemory(f"what {name} does in a graph is not known")
+    index = args[1] if name in ("getitem", "setitem", "at") else ()
+    masks = [
+        x
+        for x in (index if isinstance(index, tuple) else (index,))
+        if isinstance(x, np.ndarray) and x.dtype.kind == "b"
+    ]
+    if masks or name in ("nonzero", "flatnonzero") or (name == "repeat" and isinstance(args[1], np.ndarray)):
+        runtime.refuse("D2H transfers")  # of a count
 
 
 def offered(signature, function, arrays=0):
@@ -124,7 +201,7 @@ for _name in ("T", "real", "imag"):
     _set = functools.partial(lambda name, self, value: run(setattr, self, name, value), _name)
     setattr(ndarray, _name, property(functools.partial(run, operator.attrgetter(_name)), _set))
 for _name in ("item", "__bool__", "__int__", "__float__"):  # these wait for the device
-    setattr(ndarray, _name, lambda self, name=_name: getattr(self._values, name)())
+    setattr(ndarray, _name, lambda self, name=_name: runtime.refuse("D2H transfers") or getattr(self._values, name)())
 
 # The dtypes of CuPy's `ufunc.at`. Its `accumulate` only sums and multiplies, so the stand-in has none.
 _AT = {"add": "ilILefd", "subtract": "iI", "maximum": "ilILfd", "minimum": "ilILfd"}
@@ -152,17 +229,20 @@ class ufunc:
 def _asarray(a, dtype=None):
     if type(a) is ndarray:
         return a if dtype is None else a.astype(dtype, copy=False)
+    if np.ndim(a) == 0:  # CuPy fills it with a kernel
+        return run(np.array, np.array(a, dtype)[()])
+    runtime.refuse("H2D transfers")
     runtime.counts["uploads"] += 1
     return _on_device(np.array(a, dtype), [])
 
 
 def _factorisation(name, signature, reports):
-    def compute(*args, **kwargs):
+    def factorise(*args, **kwargs):
         assert not reports or runtime.thread.linalg == "raise", "CuPy would not report a failure"
         assert name != "solve" or args[0].shape[:-1] == args[1].shape[:-1], "CuPy would not broadcast"
         return getattr(np.linalg, name)(*args, **kwargs)
 
-    return offered(signature, compute, arrays=1)
+    return offered(signature, factorise, arrays=1)
 
 
 NAMES = {

@@ -56,12 +56,15 @@ def _threads():
     return library
 
 
-def _word(value):
+def _word(value, used):
+    if value is None:
+        return "p", bytes(8)
     if isinstance(value, arrays.ndarray):
         assert value._values.flags.c_contiguous
         value = value.data
     if isinstance(value, runtime.MemoryPointer):
         runtime.require_current(value.device_id)
+        used.append(value.mem)
         return "p", np.uint64(value.ptr).tobytes()
     return {np.int64: "i", np.float64: "f"}[type(value)], value.tobytes()
 
@@ -83,10 +86,15 @@ class RawKernel:
         return library
 
     def __call__(self, grid, block, args):
-        kinds, words = zip(*map(_word, args), strict=True)
+        used = []
+        kinds, words = zip(*[_word(value, used) for value in args], strict=True)
         assert "".join(kinds) == self._library.kinds().decode(), "the arguments are not of the parameters' types"
         assert grid[0] > 0 and 0 < block[0] <= 1024 and not block[0] % 32
-        runtime.counts[self._name] += 1
         barriers = self._name in ("softmax", "suppression")
         blocks = min(grid[0], _MOST_BLOCKS)
-        assert _threads().launch(self._library.enter, b"".join(words), blocks, block[0], barriers), "a block would hang"
+
+        def work():
+            runtime.counts[self._name] += 1
+            assert _threads().launch(self._library.enter, b"".join(words), blocks, block[0], barriers), "a block hangs"
+
+        runtime.submit(work, used)

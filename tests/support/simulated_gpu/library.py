@@ -31,12 +31,12 @@ _cuda = Names(
         memGetInfo=lambda: runtime.Device.mem_info,
         memcpyPeerAsync=runtime.copy_between,
     ),
-    cublas=Names(gemmStridedBatchedEx=vendor.gemmStridedBatchedEx),
     memory=Names(OutOfMemoryError=runtime.OutOfMemoryError),
     using_allocator=lambda allocator: runtime.setting("allocator", allocator),
     **{
         name: getattr(runtime, name)
-        for name in "Device Event Stream MemoryPool alloc_pinned_memory get_current_stream get_elapsed_time".split()
+        for name in """Device Event Stream MemoryPointer MemoryPool UnownedMemory alloc_pinned_memory get_current_stream
+        get_elapsed_time""".split()
     },
 )
 _as_strided = arrays.offered("x, shape=None, strides=None", np.lib.stride_tricks.as_strided, 1)

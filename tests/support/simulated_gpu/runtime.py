@@ -1,4 +1,5 @@
-"""Devices, memory, streams and events. Work is done at once, except that pinned memory is written only at a wait."""
+"""Devices, memory, streams and events. Work is done at once, except that pinned memory is written only at a wait, and
+that a stream which is being captured keeps its work for a graph."""
 
 import contextlib
 import ctypes
@@ -11,7 +12,7 @@ from collections import Counter
 import numpy as np
 
 COUNT, CAPACITY = 2, 1 << 30
-counts = Counter()  # of uploads, downloads, waits and launches
+counts = Counter()  # of uploads, downloads, waits, launches, captures and graphs' launches
 
 
 class MixedMemory(BaseException):
@@ -62,7 +63,10 @@ class Device:
     def __exit__(self, *_):
         thread.device = self._before
 
+    compute_capability = "86"
+
     def synchronize(self):
+        invalidate("the device is synchronised", *_capturing)
         _wait()
 
     @property
@@ -76,12 +80,41 @@ blocks = weakref.WeakValueDictionary()  # by address
 class Memory:
     def __init__(self, size, pool):
         self.size, self.device_id, self._pool = size, thread.device, pool
-        self._bytes = np.full(size + 1, 0xFF, np.uint8)[:size]  # NaN, for whoever reads what nobody wrote
+        room = np.full(size + 513, 0xFF, np.uint8)  # NaN, for whoever reads what nobody wrote
+        self._bytes = room[-room.ctypes.data % 512 :][:size]
         self.ptr = self._bytes.ctypes.data
         blocks[self.ptr] = self
 
     def __del__(self):
         self._pool._used[self.device_id] -= self.size
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id):
+        self.ptr, self.size, self.device_id = ptr, size, device_id
+        self._bytes = bytes_at(ptr, size, device_id) if size else np.empty(0, np.uint8)
+
+
+def submit(work, used=()):
+    """Do `work`, or keep it for a graph. It may look at nothing but device memory, such as the blocks `used`."""
+    stream = get_current_stream()
+    if stream._nodes is None:
+        return work()
+    stream._nodes.append((work, [(block.ptr, block.size) for block in used if block.size]))
+
+
+def invalidate(action, *streams):
+    """What CUDA does about an illegal call on streams that are being captured; by default, on the current one."""
+    for stream in streams or [get_current_stream()]:
+        if stream._nodes is not None:
+            stream._invalid = True
+            raise CUDARuntimeError(f"cudaErrorStreamCaptureUnsupported: {action}")
+
+
+def refuse(what, error=RuntimeError):
+    """What CuPy does itself, before CUDA hears of the call."""
+    if get_current_stream().is_capturing():
+        raise error(f"the current stream is capturing, so {what} are disallowed")
 
 
 def bytes_at(address, size, device_id=None):
@@ -115,14 +148,20 @@ class MemoryPointer:
         return self.mem._bytes[start : start + size]
 
     def copy_from_host_async(self, mem, size, stream=None):
+        refuse("H2D transfers")
         counts["uploads"] += 1
         if any(low <= mem < low + len(block) for low, block in list(_pinned.items())):
             _arrive()
         ctypes.memmove(self._span(size).ctypes.data, mem, size)
 
     def copy_to_host_async(self, mem, size, stream=None):
+        refuse("D2H transfers")
         counts["downloads"] += 1
         _arriving.append((mem, self._span(size).tobytes()))
+
+    def copy_from_device_async(self, src, size, stream=None):
+        target, source = self._span(size), src._span(size)
+        submit(lambda: np.copyto(target, source), [self.mem, src.mem])
 
 
 _arriving, _pinned = [], weakref.WeakValueDictionary()
@@ -151,6 +190,8 @@ class MemoryPool:
 
     def malloc(self, size):
         size, device = -(-size // 512) * 512, thread.device
+        if self._used[device] + size > self._total[device] and get_current_stream()._strict:
+            invalidate("cudaMalloc")
         if self._used[device] + size > self._limit.get(device, CAPACITY):
             raise OutOfMemoryError
         self._used[device] += size
@@ -182,6 +223,7 @@ class Event:
     def record(self, stream=None):
         require_current(self._device)
         (stream or get_current_stream())._check()
+        assert not (stream or get_current_stream()).is_capturing(), "events within graphs are not simulated"
         self._time, self._waits = time.perf_counter(), counts["waits"]
 
     @property
@@ -198,7 +240,8 @@ def get_elapsed_time(start_event, end_event):
 
 
 class Stream:
-    _handles = itertools.count(1)
+    _handles = itertools.count(2)
+    _nodes, _invalid, _strict = None, False, False  # of a capture
 
     def __init__(self, null=False, non_blocking=False, priority=None):
         self.ptr, self.device_id = (0, -1) if null else (next(self._handles), thread.device)
@@ -214,6 +257,7 @@ class Stream:
         thread.streams[thread.device] = self
 
     def synchronize(self):
+        invalidate("the stream is synchronised", self)
         _wait()
 
     def record(self, event):
@@ -224,7 +268,44 @@ class Stream:
         assert hasattr(event, "_time")
 
     def is_capturing(self):
-        return False
+        if self._invalid:
+            raise RuntimeError("an error has invalidated the capture")
+        return self._nodes is not None
+
+    def begin_capture(self, mode=2):
+        """Only the mode 2, the relaxed one, lets the pool grow."""
+        self._check()
+        if not self.ptr:
+            raise RuntimeError("cannot capture on the default stream")
+        assert self._nodes is None
+        counts["captures"] += 1
+        self._nodes, self._strict = [], mode != 2
+        _capturing.add(self)
+
+    def end_capture(self):
+        nodes, invalid = self._nodes, self._invalid
+        self._nodes, self._invalid, self._strict = None, False, False
+        _capturing.discard(self)
+        if nodes is None or invalid:
+            raise CUDARuntimeError("cudaErrorStreamCaptureInvalidated")
+        return Graph(nodes)
+
+
+_capturing = set()
+
+
+class Graph:
+    def __init__(self, nodes):
+        self._nodes, self._device = nodes, thread.device
+
+    def launch(self, stream=None):
+        require_current(self._device)
+        assert not get_current_stream().is_capturing()
+        counts["graphs"] += 1
+        for work, spans in self._nodes:
+            for address, size in spans:
+                bytes_at(address, size)  # a graph keeps no memory alive
+            work()
 
 
 Stream.null = Stream(null=True)
@@ -235,7 +316,7 @@ def get_current_stream(device_id=-1):
 
 
 def copy_between(dst, dstDevice, src, srcDevice, size, stream):
-    bytes_at(dst, size, dstDevice)[:] = bytes_at(src, size, srcDevice)
+    submit(lambda: np.copyto(bytes_at(dst, size, dstDevice), bytes_at(src, size, srcDevice)))
 
 
 def properties(device):

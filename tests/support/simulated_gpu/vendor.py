@@ -13,7 +13,28 @@ from support.simulated_gpu.runtime import array_at, counts, thread
 _CUDA_TYPES = {0: np.float32, 1: np.float64, 2: np.float16, 14: ml_dtypes.bfloat16}
 
 
-def gemmStridedBatchedEx(
+class _Function:
+    """As ctypes calls one, which takes an argument without a declared type for an `int`."""
+
+    def __init__(self, function, *argtypes):
+        self._function, self._argtypes, self.argtypes = function, argtypes, None
+
+    def __call__(self, *arguments):
+        assert self.argtypes == self._argtypes and all(type(x) is int for x in arguments)
+        assert arguments[0] == 1 + thread.device
+        self._function(*arguments)
+        return 0
+
+
+_cublas = {}  # by handle: its stream and its workspace
+
+
+def _set_workspace(handle, address, size):
+    assert not address % 256
+    _cublas[handle] = _cublas[handle][0], (address, size)
+
+
+def _gemm(
     handle, transa, transb, m, n, k, alpha, A, Atype, lda, strideA, B, Btype, ldb, strideB, beta, C, Ctype, ldc,
     strideC, batchCount, computeType, algo,
 ):  # fmt: skip
@@ -23,12 +44,29 @@ def gemmStridedBatchedEx(
         stored = array_at(address, (batchCount, rows, columns), (step, 1, leading), _CUDA_TYPES[kind])
         return stored.swapaxes(1, 2) if transposed else stored
 
-    assert handle == 1 + thread.device and Atype == Btype == Ctype and computeType == (70 if Ctype == 1 else 68)
-    counts["cublas"] += 1
+    def work():
+        counts["cublas"] += 1
+        runtime.bytes_at(*workspace)[:1024] = 0xFF
+        a, b = matrices(A, Atype, m, k, lda, strideA, transa), matrices(B, Btype, k, n, ldb, strideB, transb)
+        c = matrices(C, Ctype, m, n, ldc, strideC, False)
+        c[...] = alpha * (a.astype(float) @ b.astype(float)) + (beta * c.astype(float) if beta else 0)
+
+    stream, workspace = _cublas[handle]
+    assert stream == runtime.get_current_stream().ptr
+    assert Atype == Btype == Ctype and computeType == (70 if Ctype == 1 else 68)
     alpha, beta = ((ctypes.c_double if Ctype == 1 else ctypes.c_float).from_address(x).value for x in (alpha, beta))
-    a, b = matrices(A, Atype, m, k, lda, strideA, transa), matrices(B, Btype, k, n, ldb, strideB, transb)
-    c = matrices(C, Ctype, m, n, ldc, strideC, False)
-    c[...] = alpha * (a.astype(float) @ b.astype(float)) + (beta * c.astype(float) if beta else 0)
+    runtime.submit(work)
+
+
+_C_TYPES = {"p": ctypes.c_void_p, "i": ctypes.c_int, "l": ctypes.c_longlong, "z": ctypes.c_size_t}
+CUBLAS = {  # with the parameters of cublas_api.h
+    name: _Function(function, *map(_C_TYPES.get, letters))
+    for name, function, letters in (
+        ("cublasSetStream_v2", lambda handle, stream: _cublas.update({handle: (stream, None)}), "pp"),
+        ("cublasSetWorkspace_v2", _set_workspace, "ppz"),
+        ("cublasGemmStridedBatchedEx", _gemm, "piiiiippiilpiilppiiliii"),
+    )
+}
 
 
 class NcclCommunicator:
@@ -42,6 +80,7 @@ class NcclCommunicator:
 
     def _array(self, address, count, datatype):
         runtime.require_current(self._device)
+        assert not runtime.get_current_stream().is_capturing()
         kinds = [*map(np.dtype, "i1 u1 i4 u4 i8 u8 f2 f4 f8".split()), ml_dtypes.bfloat16]
         return array_at(address, (count,), (1,), kinds[datatype])
 
@@ -209,15 +248,17 @@ class pygraph:
         import torch
 
         def memory(x):
-            if x.by_value:
-                return np.array(ctypes.c_float.from_address(tensor_dict[x]).value)
-            return array_at(tensor_dict[x], x.dim, x.stride, x.data_type.value)
+            return numbers[x] if x.by_value else array_at(tensor_dict[x], x.dim, x.stride, x.data_type.value)
+
+        def work():
+            counts["cudnn"] += 1
+            runtime.bytes_at(workspace, self.get_workspace_size())[:] = 0xFF
+            results = self._compute(*[torch.from_numpy(memory(x).astype(float)) for x in self._inputs])
+            for y, result in zip(self._outputs, results, strict=True):
+                assert list(result.shape) == y.dim
+                memory(y)[...] = result.numpy()
 
         assert self._stages == ["validate", "build", "plan", "check", "finish"] and all(y.output for y in self._outputs)
         assert handle == {"device": thread.device, "stream": runtime.get_current_stream().ptr}
-        runtime.bytes_at(workspace, self.get_workspace_size())
-        counts["cudnn"] += 1
-        results = self._compute(*[torch.from_numpy(memory(x).astype(float)) for x in self._inputs])
-        for y, result in zip(self._outputs, results, strict=True):
-            assert list(result.shape) == y.dim
-            memory(y)[...] = result.numpy()
+        numbers = {x: np.array(ctypes.c_float.from_address(at).value) for x, at in tensor_dict.items() if x.by_value}
+        runtime.submit(work)

@@ -1,4 +1,4 @@
-"""The `cuda` device, on CuPy. Nothing of it loads before a program asks for the device."""
+"""The `cuda` device, on CuPy. Neither CuPy nor the back end loads before a program asks for the device."""
 
 from danlu._core.devices import RESOLVERS, device
 

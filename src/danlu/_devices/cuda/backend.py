@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from danlu._core.devices import CPU, device
 from danlu._core.primitive import Call, Runner
 from danlu._core.primitives import Copy
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
+from danlu._core.watching import surroundings
 from danlu._devices.cuda import (  # noqa: F401  (most of them register rules)
     array,
     attention,
@@ -21,10 +21,11 @@ from danlu._devices.cuda import (  # noqa: F401  (most of them register rules)
     products,
     softmax,
     transfers,
+    updates,
 )
-from danlu._devices.cuda.driver import cupy
+from danlu._devices.cuda.driver import cupy, has_started
 from danlu._devices.cuda.memory import allocate, allocate_pinned, working_on
-from danlu._devices.cuda.rules import RULES, writer
+from danlu._devices.cuda.rules import RULES, OnDevice, writer
 from danlu._ops.indexing import Index, IndexPut
 from danlu._ops.linalg.ldl import LdlFactor, LdlSolve
 from danlu._ops.random import Draw
@@ -33,8 +34,19 @@ from danlu._ops.updates import Update
 _ON_HOST = (Draw, LdlFactor, LdlSolve)  # the Mersenne Twister is sequential, and CuPy has no LDL factorisation
 
 
+# "cuda" in a hybridized function means the current GPU, so a replay holds for that one only.
+surroundings.append(lambda: has_started() and cupy.cuda.runtime.getDevice())
+
+
 class Cuda:
     def plan(self, call: Call) -> Runner:
+        """The graph modes ask again for the calls that they have recorded."""
+        if "cuda" not in call.notes:
+            call.notes["cuda"] = self._choose(call)
+        runner: Runner = call.notes["cuda"]
+        return runner
+
+    def _choose(self, call: Call) -> Runner:
         primitive = call.primitive
         if isinstance(primitive, Copy) and call.inputs[0].device is not call.outputs[0].device:
             source = call.inputs[0]
@@ -50,13 +62,7 @@ class Cuda:
         choose = next((RULES[kind] for kind in type(primitive).__mro__ if kind in RULES), None)
         with working_on(place):
             chosen = choose(call) if choose is not None and all(spec.numel for spec in specs) else None
-        run = chosen or array.plan(call, place)
-
-        def run_in_place(inputs: tuple[Any, ...], *into: Tensor) -> Any:
-            with working_on(place):
-                return run(inputs, *into)
-
-        return run_in_place
+        return OnDevice(chosen or array.plan(call, place), place, chosen is not None)
 
     def empty(self, spec: Spec) -> Tensor:
         with cupy.cuda.Device(spec.device.index):

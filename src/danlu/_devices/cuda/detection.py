@@ -10,6 +10,7 @@ from danlu._core.tensor import Tensor
 from danlu._devices.cuda.driver import cupy
 from danlu._devices.cuda.launching import from_file
 from danlu._devices.cuda.memory import allocate, window
+from danlu._devices.cuda.namespace import xp
 from danlu._devices.cuda.rules import laid_out, rule
 from danlu._ops.regions import Cut, RegionAverage, RegionSpread, images_of
 from danlu._ops.suppression import Suppress
@@ -25,7 +26,7 @@ def suppress(call: Call) -> Runner:
 
     def run(inputs: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
         boxes, scores = (window(laid_out(x, x._spec.like(dtype=real))) for x in inputs[:2])
-        order = count - 1 - cupy.argsort(scores[::-1], kind="stable")[::-1]  # NaN first, and ties in their order
+        order = count - 1 - xp.argsort(scores[::-1], kind="stable")[::-1]  # NaN first, and ties in their order
         groups = window(inputs[2]).astype(cupy.int64)[order] if grouped else order
         kept, total = map(allocate, call.outputs)
         window(kept)[...] = -1

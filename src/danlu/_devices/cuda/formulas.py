@@ -53,7 +53,7 @@ _TESTS = {
 
 
 class Formula:
-    """The body of a loop over the elements, which serves `compute` as its `xp`. All is computed in the dtype `real`."""
+    """The body of a loop over the elements, which serves `compute` as its `xp`. It computes in the dtype `real`."""
 
     inf, nan = math.inf, math.nan
 
@@ -64,27 +64,37 @@ class Formula:
         self.numbers: list[float] = []
 
     def term(self, expression: str, is_bool: bool = False) -> Term:
-        self.lines.append(f"const {'bool' if is_bool else 'real'} t{len(self.lines)} = {expression};")
+        return self._declared("bool" if is_bool else C_TYPES[self.real], expression, is_bool)
+
+    def _declared(self, kind: str, expression: str, is_bool: bool = False) -> Term:
+        self.lines.append(f"const {kind} t{len(self.lines)} = {expression};")
         return Term(self, f"t{len(self.lines) - 1}", is_bool)
 
-    def read(self, operand: int, is_bool: bool = False) -> Term:
-        return self.term(f"load(p{operand} + at{operand})", is_bool)
+    def read(self, operand: int) -> Term:
+        """In the operand's own type, so it must pass through `term` before any arithmetic."""
+        return self._declared("auto", f"load(p{operand} + at{operand})")
+
+    def stored(self, value: Any, dtype: dtypes.dtype) -> Term:
+        """`value` as it would be read from a tensor of `dtype`."""
+        return self._declared("auto", f"rounded<{C_TYPES[dtype]}>({self.text(value)})")
 
     def write(self, operand: int, value: Any) -> None:
         self.lines.append(f"store(p{operand} + at{operand}, {self.text(value)});")
 
-    def argument(self, value: float, is_bool: bool = False) -> Term:
+    def argument(self, value: float) -> Term:
+        """A number that each launch is given, as a double."""
         self.numbers.append(float(value))
-        return self.term(f"n{len(self.numbers) - 1}", is_bool)
+        return self._declared("double", f"n{len(self.numbers) - 1}")
 
     def text(self, value: Any) -> str:
+        real = C_TYPES[self.real]
         if isinstance(value, Term):
-            return f"real({value.name})" if value.is_bool else value.name
+            return f"{real}({value.name})" if value.is_bool else value.name
         if not isinstance(value, (int, float)):
             raise Untraceable
         if self._numbers_vary:
-            return self.argument(value).name
-        return f"real({float(value)!r})".replace("nan", "inf - inf").replace("inf", "infinity()")
+            return f"{real}({self.argument(value).name})"
+        return f"{real}({float(value)!r})".replace("nan", "inf - inf").replace("inf", "infinity()")
 
     def __getattr__(self, name: str) -> Callable[..., Term]:
         pattern = _REAL.get(name) or _TESTS.get(name)
@@ -109,7 +119,7 @@ class Formula:
     def kernel(self, shape: Shape, operands: Sequence[tuple[dtypes.dtype, Shape]]) -> tuple[Kernel, list[int]]:
         """The kernel for operands of these dtypes and strides, and the sizes and strides that it is to be given.
 
-        Its arguments are the count, a pointer for each operand, those sizes and strides, and the numbers.
+        Its arguments are the count, a pointer for each operand, those sizes and strides, the table and the numbers.
         """
         sizes, strides = _merged(shape, [steps for _, steps in operands])
         farthest = max(sum(abs(s) * n for s, n in zip(steps, sizes, strict=True)) for steps in strides)
@@ -123,11 +133,13 @@ class Formula:
             given |= {f"step{k}_{dim}": step for dim, step in enumerate(steps) if step not in (0, 1)}
             parts = [f"i{d}" if step == 1 else f"i{d} * index(step{k}_{d})" for d, step in enumerate(steps) if step]
             body.append(f"const index at{k} = {' + '.join(parts) or 0};")
-        parameters += [f"long long {name}" for name in given] + [f"double n{k}" for k in range(len(self.numbers))]
+        parameters += [f"long long {name}" for name in given] + ["const double* table"]
+        parameters += [f"double n{k}" for k in range(len(self.numbers))]
+        numbers = "".join(f"  n{k} = current(table, {k}, n{k});\n" for k in range(len(self.numbers)))
         statements = "\n    ".join(body + self.lines)
         source = (
             f'extern "C" __global__ void formula(long long count, {", ".join(parameters)}) {{\n'
-            f"  typedef {C_TYPES[self.real]} real;\n  typedef {index} index;\n"
+            f"  typedef {index} index;\n{numbers}"
             f"  FOR_EACH(i, count) {{\n    {statements}\n  }}\n}}\n"
         )
         return from_source("formula", source), list(given.values())

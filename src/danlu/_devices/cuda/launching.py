@@ -30,7 +30,7 @@ C_TYPES = {
     dtypes.float64: "double",
 }
 
-Kernel = Callable[..., None]  # kernel(threads in all, *arguments, block=THREADS)
+Kernel = Callable[..., None]  # kernel(threads in all, *arguments, block=THREADS), on the current stream
 
 
 @cache
@@ -51,7 +51,7 @@ def from_file(name: str, **given: dtypes.dtype | bool) -> Kernel:
 
 @lru_cache(maxsize=1024)
 def from_source(name: str, source: str) -> Kernel:
-    """Tensors and arrays become pointers, ints `long long` and floats `double`. It runs on the current stream."""
+    """Tensors, arrays and None become pointers, ints `long long` and floats `double`."""
     kernel = cupy.RawKernel(f"{_file('prelude')}\n{source}", name, options=("--std=c++17",))
 
     def launch(threads: int, *arguments: Any, block: int = THREADS) -> None:

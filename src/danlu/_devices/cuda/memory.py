@@ -6,8 +6,9 @@ hands a freed block only to the stream that took it, which makes reuse safe with
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -36,8 +37,30 @@ def figures() -> dict[str, int]:
     return {"allocated": pool().used_bytes(), "reserved": pool().total_bytes()}
 
 
+class _Thread(threading.local):
+    lender: Callable[[int], Any] | None = None
+
+
+_thread = _Thread()
+
+
+@contextmanager
+def lent_by(lender: Callable[[int], Any]) -> Iterator[None]:
+    """Let `lender` serve this thread's `malloc`, in place of the pool."""
+    before, _thread.lender = _thread.lender, lender
+    try:
+        yield
+    finally:
+        _thread.lender = before
+
+
 def malloc(nbytes: int) -> Any:
     """A pointer to new memory on the current device."""
+    lender = _thread.lender
+    return lender(nbytes) if lender is not None and nbytes else from_pool(nbytes)
+
+
+def from_pool(nbytes: int) -> Any:
     if _in_flight:
         release_finished()
     index = cupy.cuda.runtime.getDevice()
@@ -60,6 +83,26 @@ def working_on(place: device) -> Iterator[None]:
     """Make `place` current, with CuPy's temporary arrays in our pool."""
     with cupy.cuda.Device(place.index), cupy.cuda.using_allocator(malloc):
         yield
+
+
+def current_stream(place: device) -> Any:
+    return cupy.cuda.get_current_stream(place.index)
+
+
+@contextmanager
+def on_stream(place: device, stream: Any) -> Iterator[None]:
+    """Make `stream` the current one of its device, which itself does not become current."""
+
+    def use(stream: Any) -> None:
+        with cupy.cuda.Device(place.index):
+            stream.use()
+
+    before = current_stream(place)
+    use(stream)
+    try:
+        yield
+    finally:
+        use(before)
 
 
 def keep_until_done(stream: Any, what: Any) -> None:
@@ -90,7 +133,7 @@ class DeviceMemory:
 
     def __del__(self) -> None:
         for stream in self.streams:
-            with stream._current():
+            with cupy.cuda.Device(stream.device.index):
                 keep_until_done(stream._stream, self.pointer)
 
 

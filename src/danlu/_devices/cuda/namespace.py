@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from danlu._core.arrays import Array
+from danlu._devices.cuda.capturing import refuse_capture
 from danlu._devices.cuda.driver import Library, cupy
 
 cupyx: Any = Library("cupyx")
@@ -74,7 +75,18 @@ def _solve(a: Array, b: Array) -> Array:
     return _raising("solve")(cupy.broadcast_to(a, batch + a.shape[-2:]), cupy.broadcast_to(b, batch + b.shape[-2:]))
 
 
+def _outside_graphs(name: str) -> property:
+    """cuFFT's plans keep memory that CuPy may free later, and Thrust promises nothing about capture."""
+
+    def get(_: Any) -> Any:
+        refuse_capture(f"it uses CuPy's {name}")
+        return getattr(cupy, name)
+
+    return property(get)
+
+
 class _Namespace(Library):
+    fft, argsort, lexsort, partition, isin = map(_outside_graphs, ("fft", "argsort", "lexsort", "partition", "isin"))
     add, subtract, multiply = _Ufunc("add"), _Ufunc("subtract"), _Ufunc("multiply")
     maximum, minimum, logaddexp = _Ufunc("maximum"), _Ufunc("minimum"), _Ufunc("logaddexp")
 

@@ -11,7 +11,7 @@ from danlu._core import dtypes, geometry
 from danlu._core.primitive import Call, Runner
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
-from danlu._devices.cuda.driver import cupy
+from danlu._devices.cuda.cublas import gemm_strided_batched
 from danlu._devices.cuda.memory import allocate, pointer_to
 from danlu._devices.cuda.rules import laid_out, rule, seen, writer
 from danlu._ops.products import Linear, Matmul, OuterSum
@@ -81,8 +81,8 @@ def product(call: Call) -> Runner | None:
         if bias is not None:
             writer(bias, dense)(inputs[2:], y)
         # cuBLAS counts by columns, so it is asked for the transpose: y^T = b^T a^T.
-        cupy.cuda.cublas.gemmStridedBatchedEx(
-            cupy.cuda.Device().cublas_handle, int(right.transposed), int(left.transposed), n, m, k, alpha.ctypes.data,
+        gemm_strided_batched(
+            int(right.transposed), int(left.transposed), n, m, k, alpha.ctypes.data,
             pointer_to(second).ptr, kind, right.leading, right.step,
             pointer_to(first).ptr, kind, left.leading, left.step,
             beta.ctypes.data, pointer_to(y).ptr, kind, n, m * n, count, _COMPUTE_TYPES[wide], _DEFAULT_ALGORITHM,

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from danlu._core import dtypes
 from danlu._core.geometry import Shape
+from danlu._core.primitive import Call
 from danlu._core.primitives import SumToShape
 from danlu._devices.cpu.chains import MOST_SLOTS, slots_for
 from danlu._graph.passes.groups import Gathering, Group, Inputs, actual, plain
@@ -37,11 +39,12 @@ class _Chain(Group):
             self.touched.setdefault(x.buffer, set()).add(x)
 
 
-def fuse_chains(program: Program) -> None:
+def fuse_chains(program: Program, slots_for: Callable[[Call], int] = slots_for, sums: bool = True) -> None:
+    """The defaults are the CPU's."""
     gathering = Gathering[_Chain](program)
     for place, op in enumerate(program.ops):
         slots = 0 if op.pinned else slots_for(op.call)
-        chain = _extended(gathering, op, slots) if slots else _summed(gathering, op)
+        chain = _extended(gathering, op, slots) if slots else _summed(gathering, op) if sums else None
         gathering.pass_by(op, chain)
         if chain is not None:
             gathering.add(chain, [place])

@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import danlu
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
@@ -15,6 +17,7 @@ from danlu._core.hooks import RemovableHandle
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
+from danlu._devices.cuda.capturing import refuse_capture
 from danlu.distributed import ProcessGroup, ReduceOp, Work, _nccl, _transfers
 from danlu.distributed._collectives import sparse_sum
 from danlu.distributed._operands import sum_over
@@ -47,14 +50,20 @@ class StartSum(Primitive):
         return ()
 
     def compute(self, xp: ArrayModule, x: Array, *, journey: Journey) -> None:
-        steps = _transfers.all_reduce(journey.group._comm, x, ReduceOp.SUM)
-        journey.work = journey.group._begin_recorded(journey.label, steps)._detached()
+        if xp is np:
+            steps = _transfers.all_reduce(journey.group._comm, x, ReduceOp.SUM)
+            journey.work = journey.group._begin_recorded(journey.label, steps)._detached()
+        else:
+            refuse_capture("it communicates")
+            journey.work = _nccl.start_sum(journey.group, journey.label, x)
 
 
 class FinishSum(StartSum):
     """Waits until x holds the sum."""
 
     def compute(self, xp: ArrayModule, x: Array, *, journey: Journey) -> None:
+        if xp is not np:
+            refuse_capture("it communicates")
         journey.wait()
 
 
@@ -70,17 +79,10 @@ class Bucket:
         self.journey = Journey(group, f"DistributedDataParallel's gradients (bucket {number}, {sum(sizes)} elements)")
 
     def start(self) -> None:
-        journey = self.journey
-        if self.flat.is_cuda:
-            journey.work = _nccl.all_reduce(journey.group, journey.label, self.flat, ReduceOp.SUM, async_op=True)
-        else:
-            bind(StartSum, (self.flat,), (journey,))
+        bind(StartSum, (self.flat,), (self.journey,))
 
     def finish(self) -> None:
-        if self.flat.is_cuda:
-            self.journey.wait()
-        else:
-            bind(FinishSum, (self.flat,), (self.journey,))
+        bind(FinishSum, (self.flat,), (self.journey,))
 
 
 def _bucketed(parameters: Sequence[Tensor], capacity: int) -> list[list[Tensor]]:

@@ -1,9 +1,10 @@
 // The mask of `_ops/dropout.py`: a group of 64 elements takes word 0 of 16 Philox4x32-10 counters, then word 1, and so
 // on. Given: element, real.
 
-extern "C" __global__ void dropout(const element* x, element* y, long long count, long long key, long long first,
-                                   long long threshold, double scale) {
+extern "C" __global__ void dropout(const element* x, element* y, long long count, const long long* table,
+                                   long long key, long long first, long long threshold, double scale) {
   typedef unsigned long long wide;
+  key = current(table, 0, key), first = current(table, 1, first);
   FOR_EACH(number, (count + 63) / 64 * 16) {
     const wide counter = wide(first) + number;
     unsigned a = counter, b = counter >> 32, c = 0, d = 0, low_key = key, high_key = wide(key) >> 32;

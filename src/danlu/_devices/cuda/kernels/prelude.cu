@@ -28,6 +28,16 @@ template <class V> __device__ inline void store(bfloat16* to, V value) {
   to->bits = value != value ? 0x7FC0 : (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16;
 }
 
+// A value as it would be read back from an element of type T.
+template <class T, class V> __device__ inline auto rounded(V value) {
+  T element;
+  store(&element, value);
+  return load(&element);
+}
+
+// A CUDA graph freezes a kernel's arguments, so there the numbers that may change come from a table.
+template <class T> __device__ inline T current(const T* table, int k, T argument) { return table ? table[k] : argument; }
+
 // NaN wins, unlike in fmax and fmin.
 template <class T> __device__ inline T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> __device__ inline T smaller(T a, T b) { return a < b || a != a ? a : b; }

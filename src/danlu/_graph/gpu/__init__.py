@@ -1,0 +1,1 @@
+"""The way through the graph modes for recordings that use a GPU."""
