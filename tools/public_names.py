@@ -114,6 +114,8 @@ def parameters(value: Any, owner: type | None = None) -> list[inspect.Parameter]
     function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
     if not callable(function) or not (inspect.isfunction(inspect.unwrap(function)) or inspect.ismethod(function)):
         return None
+    if owner is None and not is_ours(function):  # such as `multiprocessing.Queue`, which is Python's
+        return None
     found = list(inspect.signature(function).parameters.values())
     if takes_self and found and found[0].kind is not found[0].VAR_POSITIONAL:
         del found[0]

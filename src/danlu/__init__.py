@@ -28,7 +28,7 @@ cfloat, cdouble = _dtypes.complex64, _dtypes.complex128
 Storage = TypedStorage
 e, pi, inf, nan, newaxis = _math.e, _math.pi, _math.inf, _math.nan, None
 
-globals().update(_registry.NAMESPACES[_registry.DANLU], **_TENSOR_TYPES, **TypedStorage.KINDS)
+globals().update(_registry.NAMESPACES[_registry.DANLU], **_TENSOR_TYPES, **TypedStorage._KINDS)
 
 # Names that live in a module which loads on first use.
 _ELSEWHERE = {

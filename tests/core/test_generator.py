@@ -38,9 +38,9 @@ def test_state_moves_between_the_libraries(source, target, used):
 def test_a_copy_continues_both_streams(duplicate):
     original = danlu.Generator().manual_seed(5)
     draws(danlu, original)
-    original.reserve(100)
+    original._reserve(100)
     twin = duplicate(original)
-    assert twin.reserve(1) == original.reserve(1) == (5, 100)
+    assert twin._reserve(1) == original._reserve(1) == (5, 100)
     assert draws(danlu, twin) == draws(danlu, original)
 
 
@@ -48,7 +48,7 @@ def test_threads_share_a_stream_without_repeats():
     shared, alone = danlu.Generator().manual_seed(1), danlu.Generator().manual_seed(1)
     with ThreadPoolExecutor(4) as pool:
         results = list(
-            pool.map(lambda _: (shared.reserve(3)[1], danlu.rand(50, generator=shared).tolist()), range(200))
+            pool.map(lambda _: (shared._reserve(3)[1], danlu.rand(50, generator=shared).tolist()), range(200))
         )
     assert sorted(first for first, _ in results) == list(range(0, 600, 3))
     assert sorted(value for _, part in results for value in part) == sorted(

@@ -63,7 +63,7 @@ class Generator:
         """The seed from which this stream started."""
         return self._seed
 
-    def reserve(self, count: int) -> tuple[int, int]:
+    def _reserve(self, count: int) -> tuple[int, int]:
         """A Philox key, and the first of `count` counters that no other caller gets. Both are unsigned 64-bit."""
         with _lock:
             first, self._counter = self._counter, (self._counter + count) % 2**64

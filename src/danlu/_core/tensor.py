@@ -92,6 +92,7 @@ class Tensor(TensorMethods):
 
     @property
     def shape(self) -> Size:
+        """The size of each dimension."""
         return self._spec.size
 
     @overload
@@ -112,6 +113,7 @@ class Tensor(TensorMethods):
         return strides if dim is None else _entry(strides, dim)
 
     def storage_offset(self) -> builtins.int:
+        """How many elements of the storage lie before this tensor's first."""
         return self._public_offset() // self._spec.dtype.itemsize
 
     def _public_offset(self) -> builtins.int:
@@ -119,6 +121,7 @@ class Tensor(TensorMethods):
         return self._offset if layout is None else layout.public_offset(self._offset)
 
     def is_contiguous(self, memory_format: devices.memory_format = devices.contiguous_format) -> builtins.bool:
+        """Whether the elements lie without gaps, in the order that `memory_format` names."""
         spec = self._spec.public
         if memory_format is devices.channels_last or memory_format is devices.channels_last_3d:
             return spec.ndim == (4 if memory_format is devices.channels_last else 5) and spec.is_channels_last
@@ -126,14 +129,17 @@ class Tensor(TensorMethods):
 
     @property
     def dtype(self) -> dtypes.dtype:
+        """The type of the elements."""
         return self._spec.dtype
 
     @property
     def device(self) -> devices.device:
+        """Where the elements are."""
         return self._spec.device._shown
 
     @property
     def layout(self) -> devices.layout:
+        """`strided`, or `sparse_coo`."""
         return devices.sparse_coo if self._spec.is_sparse else devices.strided
 
     @property
@@ -142,25 +148,31 @@ class Tensor(TensorMethods):
 
     @property
     def ndim(self) -> builtins.int:
+        """The number of dimensions."""
         return self._spec.ndim
 
     def dim(self) -> builtins.int:
+        """The number of dimensions."""
         return self._spec.ndim
 
     def numel(self) -> builtins.int:
+        """The number of elements."""
         return self._spec.numel
 
     def element_size(self) -> builtins.int:
+        """The bytes of one element."""
         return self._spec.dtype.itemsize
 
     ndimension, nelement = dim, numel
 
     @property
     def itemsize(self) -> builtins.int:
+        """The bytes of one element."""
         return self._spec.dtype.itemsize
 
     @property
     def nbytes(self) -> builtins.int:
+        """The bytes of all elements."""
         return self._spec.nbytes
 
     def __len__(self) -> builtins.int:

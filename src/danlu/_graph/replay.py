@@ -142,7 +142,7 @@ class Replay:
         for slot, group, name, entry in self._settings:
             numbers[slot] = float(group[name] if entry is None else group[name][entry])
         if self._draws:
-            stream = {generator: generator.reserve(count) for generator, count in self._draws.items()}
+            stream = {generator: generator._reserve(count) for generator, count in self._draws.items()}
             for slot, draws in self._random:
                 numbers[slot] = drawn(stream, draws)
         sources = {buffer: (storage, storage.memory, shift) for buffer, storage, shift in self._captured}

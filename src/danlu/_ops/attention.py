@@ -213,7 +213,7 @@ class DroppingAttentionGradient(AttentionGradient):
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, options: Options) -> Tensor:
     key = counter = 0
     if options.dropout and not q.is_meta:
-        key, counter = map(as_signed, generator_of(q._spec.device).reserve(math.prod(_drawn_shape(q, k)) // 4))
+        key, counter = map(as_signed, generator_of(q._spec.device)._reserve(math.prod(_drawn_shape(q, k)) // 4))
     y: Tensor = bind_several(
         DroppingAttention if options.dropout else Attention, (q, k, v, mask, key, counter), (options,)
     )[0]

@@ -71,7 +71,7 @@ def _masked(input: Tensor, p: float, scale: float, by_channel: bool) -> Tensor:
         if input.ndim < 2:
             raise RuntimeError(f"dropping channels needs (batch, channels, ...), but the shape is {input._spec.shape}.")
         return input * _masked(input.new_ones((*input.shape[:2], *[1] * (input.ndim - 2))), p, scale, False)
-    key, counter = generator_of(input._spec.device).reserve(0 if input.is_meta else _counters_for(input._spec.numel))
+    key, counter = generator_of(input._spec.device)._reserve(0 if input.is_meta else _counters_for(input._spec.numel))
     params = (threshold_for(p), scale)
     return bind(Dropout, (require_inexact(input), as_signed(key), as_signed(counter)), params)
 

@@ -75,10 +75,11 @@ class TensorType(type):
 
 
 def tensor_types(module: str, is_cuda: bool) -> dict[str, TensorType]:
-    return {
-        f"{name}Tensor": TensorType(f"{name}Tensor", (), {"dtype": dtype, "is_cuda": is_cuda, "__module__": module})
-        for name, dtype in LEGACY_NAMES.items()
-    }
+    def made(name: str, dtype: dtypes.dtype) -> TensorType:
+        about = f"Makes a {dtype._name} tensor from data or sizes, and tests for one under `isinstance`."
+        return TensorType(name, (), {"dtype": dtype, "is_cuda": is_cuda, "__module__": module, "__doc__": about})
+
+    return {f"{name}Tensor": made(f"{name}Tensor", dtype) for name, dtype in LEGACY_NAMES.items()}
 
 
 TENSOR_TYPES = tensor_types("danlu", is_cuda=False)

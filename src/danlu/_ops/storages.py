@@ -146,7 +146,7 @@ class UntypedStorage:
 class TypedStorage(UntypedStorage):
     """A storage read as elements of one dtype. `FloatStorage` and its kin fix that dtype."""
 
-    KINDS: ClassVar[dict[str, type[TypedStorage]]] = {}
+    _KINDS: ClassVar[dict[str, type[TypedStorage]]] = {}
     dtype = dtypes.float32
 
     def __init__(
@@ -180,7 +180,7 @@ LEGACY_NAMES = {
 }
 for _name, _dtype in LEGACY_NAMES.items():
     _members = {"dtype": _dtype, "__module__": "danlu"}
-    TypedStorage.KINDS[f"{_name}Storage"] = type(f"{_name}Storage", (TypedStorage,), _members)
+    TypedStorage._KINDS[f"{_name}Storage"] = type(f"{_name}Storage", (TypedStorage,), _members)
 UntypedStorage.__module__ = TypedStorage.__module__ = "danlu"
 
 

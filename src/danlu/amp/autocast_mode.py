@@ -166,10 +166,12 @@ def current(device_type: str = "cpu") -> autocast:
 
 
 def is_autocast_available(device_type: str) -> bool:
+    """Whether `autocast` serves this kind of device."""
     return device_type in _DEVICES
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
+    """Whether this thread is under `autocast` for this kind of device."""
     return _setting(device_type).enabled
 
 
@@ -180,14 +182,17 @@ def set_autocast_enabled(device_type: str | bool, enabled: bool | None = None) -
 
 
 def get_autocast_dtype(device_type: str) -> dtypes.dtype:
+    """The dtype that `autocast` casts to on this kind of device."""
     return _setting(device_type).dtype
 
 
 def set_autocast_dtype(device_type: str, dtype: dtypes.dtype) -> None:
+    """Choose the dtype that `autocast` casts to on this kind of device."""
     _apply(device_type, _setting(device_type)._replace(dtype=dtype))
 
 
 def is_autocast_cache_enabled() -> bool:
+    """Whether `autocast` keeps its casts of unchanged weights."""
     return _state.caching
 
 

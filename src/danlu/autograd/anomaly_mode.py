@@ -49,10 +49,12 @@ def _inspected(node: Node, grads: Gradients, needs: Sequence[bool] | None) -> Se
 
 
 def is_anomaly_enabled() -> bool:
+    """Whether operations note where they were called, as under `detect_anomaly`."""
     return _note_origin in local.mode.observers
 
 
 def is_anomaly_check_nan_enabled() -> bool:
+    """Whether anomaly detection raises for a gradient that holds NaN."""
     return _check_nan
 
 

@@ -18,6 +18,7 @@ def device_count() -> int:
 
 
 def is_available() -> bool:
+    """Whether CuPy, a driver and at least one GPU are there."""
     return device_count() > 0
 
 
@@ -97,10 +98,12 @@ def get_device_properties(device: DeviceLike = None) -> _Properties:
 
 
 def get_device_name(device: DeviceLike = None) -> str:
+    """The GPU's model, as its driver names it."""
     return get_device_properties(device).name
 
 
 def get_device_capability(device: DeviceLike = None) -> tuple[int, int]:
+    """The GPU's compute capability, as (major, minor)."""
     return get_device_properties(device)[1:3]
 
 

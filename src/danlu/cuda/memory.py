@@ -49,6 +49,7 @@ def memory_reserved(device: DeviceLike = None) -> int:
 
 
 def max_memory_reserved(device: DeviceLike = None) -> int:
+    """The peak of `memory_reserved`, in bytes."""
     return memory_stats(device).get("reserved_bytes.all.peak", 0)
 
 

@@ -37,6 +37,7 @@ def manual_seed(seed: int) -> None:
 
 
 def manual_seed_all(seed: int) -> None:
+    """Seed the generator of every GPU."""
     gpu_generators.seed_all(Generator().manual_seed(int(seed)).initial_seed())
 
 
@@ -46,10 +47,12 @@ def seed() -> None:
 
 
 def seed_all() -> None:
+    """Seed the generator of every GPU with one fresh number."""
     manual_seed_all(Generator().seed())
 
 
 def initial_seed() -> int:
+    """The seed of the current GPU's generator."""
     return _generator().initial_seed()
 
 
@@ -59,10 +62,12 @@ def get_rng_state(device: DeviceLike = "cuda") -> Tensor:
 
 
 def set_rng_state(new_state: Tensor, device: DeviceLike = "cuda") -> None:
+    """Continue a GPU's generator from what `get_rng_state` returned."""
     _generator(device).set_state(new_state)
 
 
 def get_rng_state_all() -> list[Tensor]:
+    """The state of each GPU's generator."""
     return [get_rng_state(index) for index in range(device_count())]
 
 

@@ -138,6 +138,7 @@ def current_stream(device: DeviceLike = None) -> Stream:
 
 
 def default_stream(device: DeviceLike = None) -> Stream:
+    """The stream that a GPU uses unless another is chosen."""
     return Stream._of(index_of(device), cupy.cuda.Stream.null)
 
 
@@ -167,6 +168,7 @@ class StreamContext:
 
 
 def stream(stream: Stream | None) -> StreamContext:
+    """A context in which `stream` is the current one. None changes nothing."""
     return StreamContext(stream)
 
 

@@ -205,11 +205,13 @@ def get_default_backend_for_device(device: str | danlu.device) -> str:
 
 
 def is_backend_available(backend: str) -> bool:
+    """Whether `init_process_group` can serve the back end of this name."""
     served = is_nccl_available() if backend.lower() == Backend.NCCL else backend.lower() in (Backend.GLOO, Backend.MPI)
     return served and is_available()
 
 
 def is_initialized() -> bool:
+    """Whether the default group exists."""
     return _world.WORLD is not None
 
 
@@ -331,10 +333,12 @@ def get_backend(group: ProcessGroup | None = None) -> str:
 
 
 def get_process_group_ranks(group: ProcessGroup | None) -> list[int]:
+    """The ranks of a group's members in the whole job."""
     return list(membership(group)._ranks)
 
 
 def get_group_rank(group: ProcessGroup | None, global_rank: int) -> int:
+    """The rank in `group` of a rank of the whole job."""
     ranks = membership(group)._ranks
     if global_rank not in ranks:
         raise ValueError(f"rank {global_rank} is not in the group, whose ranks are {list(ranks)}.")
@@ -342,6 +346,7 @@ def get_group_rank(group: ProcessGroup | None, global_rank: int) -> int:
 
 
 def get_global_rank(group: ProcessGroup | None, group_rank: int) -> int:
+    """The rank in the whole job of a rank of `group`."""
     ranks = membership(group)._ranks
     if not 0 <= group_rank < len(ranks):
         raise ValueError(f"a group of {len(ranks)} ranks has no rank {group_rank}.")

@@ -44,8 +44,10 @@ def annotate(the_type: object, the_value: _T) -> _T:
 
 
 def is_scripting() -> bool:
+    """Always false: danlu has no TorchScript."""
     return False
 
 
 def is_tracing() -> bool:
+    """Always false: danlu has no TorchScript."""
     return False

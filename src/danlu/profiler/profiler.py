@@ -30,6 +30,7 @@ _RECORDING = (ProfilerAction.RECORD, ProfilerAction.RECORD_AND_SAVE)
 
 
 def supported_activities() -> set[ProfilerActivity]:
+    """What the profiler can record."""
     return {ProfilerActivity.CPU}
 
 

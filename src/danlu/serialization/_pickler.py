@@ -19,7 +19,7 @@ from danlu._ops.storages import TypedStorage, UntypedStorage
 from danlu.nn.parameter import Parameter
 from danlu.serialization._names import _get_layout, name_in_file
 
-_KINDS = {kind.dtype: kind for kind in TypedStorage.KINDS.values()}
+_KINDS = {kind.dtype: kind for kind in TypedStorage._KINDS.values()}
 
 
 class Record(NamedTuple):

@@ -76,7 +76,7 @@ def always_admitted() -> dict[str, Any]:
         devices.device,
         UntypedStorage,
         TypedStorage,
-        *TypedStorage.KINDS.values(),
+        *TypedStorage._KINDS.values(),
         *TENSOR_TYPES.values(),
     ]
     plain = [collections.OrderedDict, collections.Counter, set, frozenset, complex, bytes, bytearray]
