@@ -13,7 +13,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
-.PHONY: build demo test test-gpu lint format docs dist clean
+.PHONY: build demo test test-gpu fuzz lint format docs dist clean
 .NOTPARALLEL:
 
 # WERROR stays as it was last set, so that `make lint` and `make test` do not rebuild after each other.
@@ -35,6 +35,16 @@ test: build .venv/has-test
 test-gpu: build .venv/has-test .venv/has-cuda
 	DANLU_TEST_GPU=1 $(BIN)/pytest tests/devices/cuda
 	$(BIN)/python benchmarks/gpu.py
+
+# Each reader for FUZZ_SECONDS of CPU time. libFuzzer's log, the corpus and the findings go to build/fuzz.
+FUZZ_TARGETS ?= checkpoints prototxt data_files server_requests
+FUZZ_SECONDS ?= 600
+fuzz: build .venv/has-fuzz
+	mkdir -p build/fuzz
+	failed=0; for target in $(FUZZ_TARGETS); do \
+		$(BIN)/python -m tools.fuzz $$target --seconds $(FUZZ_SECONDS) 2> build/fuzz/$$target.log \
+			|| { failed=1; tail build/fuzz/$$target.log; }; \
+	done; exit $$failed
 
 # With WERROR on, the build is also the check that C++ compiles without warnings.
 lint: .venv/has-lint

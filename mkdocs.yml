@@ -56,6 +56,7 @@ nav:
       - commands.md
       - Compatibility: compatibility.md
       - stability.md
+      - limits.md
   - Inside:
       - architecture.md
       - Adding an operator: extending.md

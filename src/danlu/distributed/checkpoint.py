@@ -181,13 +181,24 @@ def _listed_files(folder: Path) -> list[Path]:
         index = json.loads((folder / _INDEX).read_bytes())
     except (FileNotFoundError, NotADirectoryError):
         raise FileNotFoundError(f"there is no sharded checkpoint in {folder}: it has no {_INDEX}.") from None
-    except ValueError:
+    except (ValueError, RecursionError):
         index = None
     if not isinstance(index, dict) or index.get("format") != _FORMAT:
         raise ValueError(f"{folder / _INDEX} is not the index of a sharded checkpoint.")
     if index.get("version") != _VERSION:
         raise ValueError(f"{folder} has version {index.get('version')} of the format. Upgrade danlu to read it.")
-    return [folder / Path(name).name for name in index["files"]]
+    names = index.get("files")
+    listed = isinstance(names, list) and all(isinstance(name, str) and _FILE.fullmatch(name) for name in names)
+    if not (listed and names and len(set(names)) == len(names)):
+        raise ValueError(f"{folder / _INDEX} is damaged: it does not list one file for each rank.")
+    return [folder / name for name in names]
+
+
+def _read_part(path: Path) -> dict[str, Any]:
+    content = danlu.load(path, map_location="cpu", mmap=True)
+    if not (isinstance(content, dict) and isinstance(content.get("parts"), dict) and "state" in content):
+        raise ValueError(f"{path} is not a part of a sharded checkpoint.")
+    return content
 
 
 def _reference(value: Any, kind: str) -> str | None:
@@ -198,7 +209,7 @@ class _Restorer:
     """Finds what each target needs in the mapped files. Nothing changes until the `actions` are run."""
 
     def __init__(self, folder: Path) -> None:
-        self.files = [danlu.load(path, map_location="cpu", mmap=True) for path in _listed_files(folder)]
+        self.files = [_read_part(path) for path in _listed_files(folder)]
         self.actions: list[Callable[[], object]] = []
 
     def restore(self, targets: MutableMapping[Any, Any], saved: Any, path: str) -> None:
@@ -233,10 +244,14 @@ class _Restorer:
                 raise TypeError(f"{path[1:]!r} is a tensor here, but a {type(value).__name__} in the checkpoint.")
             return len(value) if value.ndim else 1, {0: value}
         parts = [file["parts"][name] for file in self.files if name in file["parts"]]
+        if not parts:
+            raise ValueError(f"the checkpoint has none of the parts of {path[1:]!r}.")
         rows, _, count = parts[0]["shard"]
         sources = {part["shard"][1]: part["rows"] for part in parts}
         if len(sources) != count:
             raise ValueError(f"the checkpoint has {len(sources)} of the {count} parts of {path[1:]!r}.")
+        if (found := sum(map(len, sources.values()))) != rows:
+            raise ValueError(f"the checkpoint has {found} of the {rows} rows of {path[1:]!r}.")
         return rows, sources
 
     def _fill(self, target: Tensor, value: Any, path: str) -> None:

@@ -34,6 +34,8 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         raise RunError(f"{folder} is not a run: {f'it has no {MANIFEST}' if folder.is_dir() else 'it is no folder'}.")
     try:
         manifest = json.loads(path.read_bytes())
+    except RecursionError:
+        raise RunError(f"{path} is damaged: it is nested too deeply.") from None
     except ValueError as error:
         raise RunError(f"{path} is damaged: {error}.") from None
     if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:

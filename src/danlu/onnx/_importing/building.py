@@ -16,8 +16,11 @@ from danlu.onnx._importing.fusion import fuse
 from danlu.onnx._importing.graph import Graph, Node
 from danlu.onnx._importing.table import CONTEXT, OPERATORS, READ_BY_PYTHON
 from danlu.onnx._importing.values import MOST_KNOWN, Array, Known, Value, known, onnx
+from danlu.serialization._expansion import RATIO
 
 Opsets = dict[str, int]
+
+_FREE_INLINED, _NODE = 4 << 20, 400  # bytes: for all calls of functions together, and for a node without attributes
 
 
 class Stored(NamedTuple):
@@ -43,6 +46,7 @@ class Builder:
         self.functions = {(f.domain, f.name, f.overload): f for f in functions}
         self.unsupported: set[str] = set()
         self._open: list[Any] = []  # the functions that are being built
+        self._inlined = 0
 
     def check(self) -> None:
         if self.unsupported:
@@ -75,6 +79,8 @@ class Builder:
         nodes, literals = [], {}
         for proto in protos:
             given = dict(_resolved(proto.attribute, arguments))
+            if self._open:
+                self._count(proto, given)
             if proto.op_type == "Constant" and not _domain(proto.domain) and len(given) == len(proto.output) == 1:
                 literals[proto.output[0]] = self._literal(*given.values())
             else:
@@ -88,6 +94,12 @@ class Builder:
         graph = Graph(inputs, outputs, nodes, {}, {}, [name for name in used if name not in own])
         self._sort_arrays(graph, {name: array for name, array in arrays.items() if name in used}, set(initializers))
         return graph
+
+    def _count(self, node: Any, given: dict[str, Any]) -> None:
+        """Each call builds its function anew, so thirty functions that call the next twice make a billion nodes."""
+        self._inlined += _NODE + 8 * len(node.input) + sum(attribute.ByteSize() for attribute in given.values())
+        if self._inlined > _FREE_INLINED + RATIO * self.read.size:
+            raise ValueError(f"the calls of the function {self._open[0].name} expand far beyond the file's size.")
 
     def _sort_arrays(self, graph: Graph, arrays: dict[str, Array], initializers: set[str]) -> None:
         """Each stored array becomes a parameter, a buffer or a known value, by its use."""

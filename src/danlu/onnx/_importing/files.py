@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from danlu.onnx._importing.values import NARROW_RANGES, Array, dtype_of, numpy_dtype, onnx
+from danlu.serialization._expansion import RATIO, allowance
+
+_MOST_DIMENSIONS = 64
 
 _FOREIGN = {
     b"PK\x03\x04": "it is a zip archive, as PyTorch's and Keras's own files are",
@@ -33,14 +37,26 @@ def parse(data: bytes, name: str) -> Any:
 
 
 class TensorReader:
-    """`path` is the model's file, beside which external data may lie."""
+    """`path` is the model's file, beside which external data may lie, and `size` the model's length in bytes."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
+    def __init__(self, path: Path | None, size: int = 0) -> None:
+        self.path, self.size = path, size
+        self._room, self._files = allowance(size), set[tuple[int, int]]()
+
+    def _reserve(self, name: str, dims: Any, data_type: int) -> int:
+        """Sparse tensors, shared external data and functions that are called often can all outgrow their files."""
+        if len(dims) > _MOST_DIMENSIONS or min(dims, default=0) < 0:
+            raise ValueError(f"the tensor {name!r} has a negative size, or more than {_MOST_DIMENSIONS} dimensions.")
+        nbytes = int(math.prod(dims)) * numpy_dtype(data_type).itemsize
+        self._room -= nbytes
+        if self._room < 0:
+            raise ValueError(f"the tensor {name!r} of shape {tuple(dims)} takes the model far beyond its file's size.")
+        return nbytes
 
     def __call__(self, proto: Any) -> Array:
         if isinstance(proto, onnx.SparseTensorProto):
             values, places = self(proto.values), self(proto.indices)
+            self._reserve(proto.values.name, proto.dims, proto.values.data_type)
             dense = np.zeros(tuple(proto.dims), values.dtype)
             try:
                 dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = values
@@ -52,6 +68,8 @@ class TensorReader:
         if proto.data_location == onnx.TensorProto.EXTERNAL:
             data = self._external(proto)
             proto = onnx.TensorProto(name=proto.name, dims=proto.dims, data_type=proto.data_type, raw_data=data)
+        else:
+            self._reserve(proto.name, proto.dims, proto.data_type)
         try:
             return np.asarray(onnx.numpy_helper.to_array(proto))
         except ValueError:
@@ -71,10 +89,16 @@ class TensorReader:
             raise ValueError(f"{subject} lies outside the model's folder, and is refused.")
         if not named.is_file():
             raise FileNotFoundError(f"{self.path}: {subject} is missing. Put it beside the model.")
-        size, offset = named.stat().st_size, int(entries.get("offset", 0))
+        status = named.stat()
+        if (identity := (status.st_dev, status.st_ino)) not in self._files:
+            self._files.add(identity)
+            self._room += RATIO * status.st_size
+        size, offset = status.st_size, int(entries.get("offset", 0))
         length = int(entries.get("length", size - offset))
         if offset < 0 or length < 0 or offset + length > size:
             raise ValueError(f"{subject} is cut short: it has {size} bytes, but {length} are to start at {offset}.")
+        if length > self._reserve(proto.name, proto.dims, proto.data_type):
+            raise ValueError(f"the data of {proto.name!r} does not fit its shape {tuple(proto.dims)}.")
         with named.open("rb") as file:
             file.seek(offset)
             return file.read(length)

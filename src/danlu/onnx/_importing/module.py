@@ -15,6 +15,8 @@ from danlu.onnx._importing.files import TensorReader, parse
 from danlu.onnx._importing.graph import Call
 from danlu.onnx._importing.values import Known, Value, dtype_of, from_array, onnx
 
+_DEEPEST = 100  # modules within modules
+
 
 def load(path: str | os.PathLike[str]) -> ImportedModel:
     """An ONNX file as a module that can be run, hybridized and trained.
@@ -68,13 +70,22 @@ class ImportedModel(nn.Module):
 
     def __init__(self, model: Any, path: Path | None = None) -> None:
         super().__init__()
+        try:
+            self._build(model, path)
+        except RecursionError:
+            raise ValueError("its functions or subgraphs are nested too deeply.") from None
+        except (AttributeError, LookupError, OverflowError, TypeError) as error:  # A field may hold anything.
+            raise ValueError(f"it is damaged ({type(error).__name__}: {error}).") from error
+
+    def _build(self, model: Any, path: Path | None) -> None:
         opsets, newest = opsets_of(model) or {"": 1}, onnx.defs.onnx_opset_version()
         if opsets.get("", 0) > newest:
             raise NotImplementedError(
                 f"it has opset {opsets['']}, but the onnx package knows only {newest}. Run: pip install -U onnx"
             )
         weights: list[Stored] = []
-        builder = Builder(TensorReader(path), model.functions, weights)
+        size = path.stat().st_size if path is not None and path.is_file() else model.ByteSize()
+        builder = Builder(TensorReader(path, size), model.functions, weights)
         self._graph = builder.graph(model.graph, opsets, {})
         builder.check()
         if self._graph.captured:
@@ -95,6 +106,8 @@ class ImportedModel(nn.Module):
         """A name's dots make submodules. A part that is taken, or empty, gets underscores."""
         owner: nn.Module = self
         *path, name = (part or "_" for part in stored.name.split("."))
+        if len(path) > _DEEPEST:
+            raise ValueError(f"the name {stored.name[:200]!r} has more than {_DEEPEST} dots.")
         for depth, part in enumerate(path):
             while part not in owner._modules and hasattr(owner, part):
                 part += "_"

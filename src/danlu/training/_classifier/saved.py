@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -17,6 +18,7 @@ from danlu.training._run_folder import MANIFEST, MODEL, RunError, read_manifest
 from danlu.vision import models
 
 METADATA_KEY, _METADATA_VERSION = "danlu.classifier", 1
+_LARGEST_SIZE = 8192
 
 
 @dataclass(frozen=True)
@@ -61,17 +63,32 @@ def described(classifier: Classifier) -> dict[str, str]:
     return {METADATA_KEY: json.dumps(details)}
 
 
+def _parts_of(details: Any) -> tuple[Preprocessing, list[str]]:
+    """The preprocessing and the classes, from JSON. Raises LookupError, TypeError or ValueError."""
+    preprocessing, classes = Preprocessing(**details["preprocessing"]), details["classes"]
+    if type(preprocessing.size) is not int or not 0 < preprocessing.size <= _LARGEST_SIZE:
+        raise ValueError(f"its size must be from 1 to {_LARGEST_SIZE}")
+    for numbers in (preprocessing.mean, preprocessing.std):
+        if len(numbers) not in (1, 3) or not all(abs(number) < 1e30 for number in numbers):
+            raise ValueError("its mean and std must each be three numbers")
+    if not all(preprocessing.std):
+        raise ValueError("its std has a zero")
+    if not isinstance(classes, list) or not classes:
+        raise ValueError("its classes must be a list of names")
+    return preprocessing, [str(name) for name in classes]
+
+
 def read_description(text: str, name: object) -> tuple[Preprocessing, list[str]]:
     """The inverse of `described`. `name` is for errors."""
     try:
         details = json.loads(text)
-        if details["version"] > _METADATA_VERSION:
-            raise RunError(f"{name} was exported by a newer danlu. Upgrade this one.")
-        return Preprocessing(**details["preprocessing"]), [str(label) for label in details["classes"]]
-    except (LookupError, TypeError, json.JSONDecodeError) as error:
+        if details["version"] <= _METADATA_VERSION:
+            return _parts_of(details)
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise RunError(
             f"the metadata '{METADATA_KEY}' of {name} does not describe a classifier ({error!r})."
         ) from error
+    raise RunError(f"{name} was exported by a newer danlu. Upgrade this one.")
 
 
 def load_classifier(run: str | os.PathLike[str]) -> Classifier:
@@ -84,10 +101,10 @@ def load_classifier(run: str | os.PathLike[str]) -> Classifier:
     if not (folder / MODEL).exists():
         raise RunError(f"{folder} has no {MODEL}: it has not finished an epoch. Run danlu train again to go on.")
     try:
-        classes, preprocessing = [str(name) for name in details["classes"]], Preprocessing(**details["preprocessing"])
+        preprocessing, classes = _parts_of(details)
         with danlu.device("meta"):
             model = models.get_model(details["model"], num_classes=len(classes))
-    except (LookupError, TypeError, ValueError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
         raise RunError(f"{folder / MANIFEST} does not describe a classifier ({error!r}).") from error
     try:
         model.load_state_dict(danlu.load(folder / MODEL, map_location="cpu"), assign=True)
