@@ -32,7 +32,7 @@ INFER, CLASSIFY = b"\0/v2/models/m/infer\n", b"\3/v2/models/m/classify\n"
 FORM = CLASSIFY + b"content-type: multipart/form-data; boundary=x\n\n"
 HOLLOW = {"inputs": [{"name": "ids", "datatype": "INT8", "shape": [2**31 - 1, 0], "data": []}]}
 REQUESTS = {
-    "deep JSON": (INFER + b"\n" + DEEP_JSON[:9000], 400, "nested too deeply|no JSON"),
+    "deep JSON": (INFER + b"\n" + DEEP_JSON[:9000], 400, "no JSON"),
     "bomb": (INFER + b"content-encoding: gzip\n\n" + gzipped_zeros(1), 413, "--max-body"),
     "rows of nothing": (INFER + b"\n" + json.dumps(HOLLOW).encode(), 400, "too large"),
     "length": (INFER + b"content-length: x\n\n", 400, "must be a number"),
@@ -47,6 +47,6 @@ REQUESTS = {
 
 @pytest.mark.parametrize("name", REQUESTS)
 def test_a_hostile_request_is_refused_with_its_cause(name):
-    data, expected, causes = REQUESTS[name]
+    data, expected, cause = REQUESTS[name]
     status, body = server_requests.answer(data)
-    assert status == expected and any(cause in json.loads(body)["error"] for cause in causes.split("|"))
+    assert status == expected and cause in json.loads(body)["error"]

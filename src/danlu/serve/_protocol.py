@@ -111,7 +111,7 @@ def read_request(model: Model, body: bytes, header_length: str | None) -> Infere
     try:
         request = json.loads(body[:length])
     except RecursionError:
-        raise Refusal("the body's JSON is nested too deeply.") from None
+        raise Refusal("the body is no JSON that can be read: it is nested too deeply.") from None
     except ValueError as error:
         raise Refusal(f"the body is no JSON: {error}.") from None
     if type(request) is not dict:
