@@ -96,7 +96,7 @@ class ZeroRedundancyOptimizer(Optimizer, Joinable):
 
     def consolidate_state_dict(self, to: int = 0) -> None:
         """Collect every rank's state on rank `to`, for `state_dict`. Every rank must call this."""
-        if any(shard_of(parameter) for parameter in self._parameters()):
+        if self.world_size > 1 and any(shard_of(parameter) for parameter in self._parameters()):
             raise RuntimeError(f"{_NAME}: a ShardedEmbedding's state stays apart. Use danlu.distributed.checkpoint.")
         own, receives = self._own_state_dict(), get_group_rank(self.process_group, to) == self.rank
         parts: list[Any] = [{}] * self.world_size

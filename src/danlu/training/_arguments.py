@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from danlu import nn, optim
 from danlu.training._sources import Source, is_array
 
 
@@ -31,20 +29,3 @@ def check_loss(caller: str, loss: object) -> None:
         raise TypeError(
             f"{caller}: loss must be a function of (output, target), such as nn.MSELoss(), but it is {loss!r}."
         )
-
-
-def checked_optimizer(model: nn.Module, optimizer: optim.Optimizer | None, scheduler: Any) -> optim.Optimizer:
-    scheduled = getattr(scheduler, "optimizer", None)
-    if optimizer is None:
-        optimizer = scheduled
-    if optimizer is None:
-        if not (trainable := [parameter for parameter in model.parameters() if parameter.requires_grad]):
-            raise ValueError("fit: the model has no parameter that requires a gradient.")
-        return optim.Adam(trainable)
-    if not isinstance(optimizer, optim.Optimizer):
-        raise TypeError(f"fit: optimizer must be one such as optim.Adam(model.parameters()), but it is {optimizer!r}.")
-    if scheduled not in (None, optimizer):
-        raise ValueError("fit: the scheduler was made for another optimizer.")
-    if {*map(id, optimizer._parameters())}.isdisjoint(map(id, model.parameters())):
-        raise ValueError("fit: the optimizer holds none of this model's parameters.")
-    return optimizer

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import danlu
-from danlu import nn
+from danlu import distributed, nn
 from danlu.optim import Optimizer
 from danlu.training import _run_folder
 from danlu.training._files import write_csv
 from danlu.training._history import History
+from danlu.training._ranks import sharding_group
 from danlu.utils.tensorboard import SummaryWriter
 
 PathLike = str | os.PathLike[str]
@@ -25,7 +26,7 @@ class State:
     """A run as its callbacks see it. Set `stop` to end it after the current step, with a last validation."""
 
     model: nn.Module  # without its DistributedDataParallel
-    optimizer: Optimizer
+    optimizer: Optimizer  # of several, an object with all their `param_groups`, and the list `members`
     scheduler: Any
     run: Path | None
     is_main: bool  # false on all ranks but the first, which alone should write
@@ -139,7 +140,10 @@ def _place(callback: Callback, path: PathLike | None, state: State, name: str) -
 
 
 class BestCheckpoint(_Watcher):
-    """Saves the model's `state_dict` whenever `monitor` is at its best, by default as best.pt in the run's folder."""
+    """Saves the model's `state_dict` whenever `monitor` is at its best, by default as best.pt in the run's folder.
+
+    A model with a `ShardedEmbedding` goes into a folder for `distributed.checkpoint.load`, by default best/.
+    """
 
     def __init__(self, path: PathLike | None = None, *, monitor: str = "val_loss", mode: str | None = None) -> None:
         super().__init__(monitor, mode)
@@ -147,11 +151,17 @@ class BestCheckpoint(_Watcher):
 
     def on_fit_begin(self, state: State) -> None:
         super().on_fit_begin(state)
-        self._file = _place(self, self.path, state, _run_folder.BEST)
+        self._group = sharding_group(state.model)
+        self._file = _place(self, self.path, state, _run_folder.BEST_SHARDS if self._group else _run_folder.BEST)
         self._file.parent.mkdir(parents=True, exist_ok=True)
 
     def on_epoch_end(self, state: State) -> None:
-        if self._improved(state) and state.is_main:
+        improved = [self._improved(state)]
+        if self._group is not None:
+            distributed.broadcast_object_list(improved, group=self._group, group_src=0)
+            if improved[0]:
+                distributed.checkpoint.save({"model": state.model}, checkpoint_id=self._file, process_group=self._group)
+        elif improved[0] and state.is_main:
             danlu.save(state.model.state_dict(), self._file)
 
 

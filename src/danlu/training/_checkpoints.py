@@ -9,10 +9,12 @@ from typing import Any
 
 from danlu import Tensor, nn
 from danlu.nn.parameter import is_lazy
+from danlu.training import _shards
 from danlu.training._callbacks import Callback, State
 from danlu.training._history import History
 from danlu.training._metrics import Totals
-from danlu.training._randomness import generators_in, global_generators, restore, states_of
+from danlu.training._optimizers import members_of
+from danlu.training._randomness import generators_in, generators_of_gpus, global_generators, restore, states_of
 from danlu.training._ranks import Ranks
 from danlu.training._run_folder import CHECKPOINT, RunError, RunFolder, differences
 
@@ -45,7 +47,10 @@ class Checkpoints:
         self.folder, self.ranks, self.state, self.every = folder, ranks, state, every
         self.parts = {name: part for name, part in parts.items() if part is not None}
         self.callbacks, self.holders = _by_name(callbacks), holders
-        self.settings = {**settings, **{f"the {name}": type(part).__name__ for name, part in self.parts.items()}}
+        self.settings = {**settings, **{f"the {name}": _kind(part) for name, part in self.parts.items()}}
+        self._whole = {
+            name: part for name, part in self.parts.items() if not (ranks.sharded and name in _shards.SPLIT_PARTS)
+        }
         self._due_at = time.monotonic() + _SECONDS
         self._saved_step: int | None = None
         self._infinite_by_design = self._not_finite() if folder else []
@@ -57,7 +62,7 @@ class Checkpoints:
         restore(self._generators(), states)
 
     def _generators(self) -> dict[str, Any]:
-        return global_generators() | generators_in(**self.holders)
+        return global_generators() | generators_of_gpus() | generators_in(**self.holders)
 
     def is_due(self) -> bool:
         if self.folder is None:
@@ -75,16 +80,19 @@ class Checkpoints:
         folder, state, started = self.folder, self.state, time.monotonic()
         if folder is None or any(map(is_lazy, state.model.state_dict(keep_vars=True).values())):
             return
-        if hasattr(state.optimizer, "consolidate_state_dict"):  # Each rank has a part of its state.
-            state.optimizer.consolidate_state_dict()
-        own = {"random": self.random_state(), "place": place and vars(place)}
-        ranks = self.ranks.gathered(own)
+        ranks = self.ranks.gathered({"random": self.random_state(), "place": place and vars(place)})
+        self.ranks.on_each(self._refuse_spoilt_weights)
+        shards = None
+        if self.ranks.sharded:
+            shards = _shards.save(folder, self.ranks, self.parts, self._callback_states())
+        else:
+            for member in members_of(state.optimizer):
+                if hasattr(member, "consolidate_state_dict"):  # Each rank has a part of its state.
+                    member.consolidate_state_dict(member.process_group._ranks[0])
 
         def write() -> None:
-            if spoilt := [name for name in self._not_finite() if name not in self._infinite_by_design]:
-                raise FloatingPointError(f"fit: {spoilt[0]} is not finite after step {state.step}.{self.last_good()}")
-            checkpoint = {name: part.state_dict() for name, part in self.parts.items()}
-            checkpoint["callbacks"] = {name: callback.state_dict() for name, callback in self.callbacks.items()}
+            checkpoint = {name: part.state_dict() for name, part in self._whole.items()}
+            checkpoint |= {"shards": shards} if shards else {"callbacks": self._callback_states()}
             checkpoint["settings"], checkpoint["layers"] = self.settings, _layers(state.model)
             progress = {"epoch": state.epoch, "step": state.step, "stop": state.stop, "history": _rows(state.history)}
             folder.save(checkpoint | progress | {"ranks": ranks})
@@ -102,7 +110,9 @@ class Checkpoints:
         shapeless = {name: checkpoint["layers"].get(name, "lazy") for name, kind in layers.items() if kind is None}
         if found := differences(checkpoint["settings"] | checkpoint["layers"], self.settings | layers | shapeless):
             raise RunError(f"fit: cannot resume {folder.path}: {found}. Use another folder, or overwrite=True.")
-        for name, part in self.parts.items():
+        if self.ranks.sharded:
+            checkpoint["callbacks"] = _shards.load(folder, self.ranks, self.parts, checkpoint.get("shards"))
+        for name, part in self._whole.items():
             part.load_state_dict(checkpoint[name])
         for name, callback in self.callbacks.items():
             if name in checkpoint["callbacks"]:
@@ -113,10 +123,21 @@ class Checkpoints:
         self._saved_step = state.step
         return checkpoint["ranks"][self.ranks.rank]  # type: ignore[no-any-return]
 
+    def _callback_states(self) -> dict[str, Any]:
+        return {name: callback.state_dict() for name, callback in self.callbacks.items()}
+
+    def _refuse_spoilt_weights(self) -> None:
+        if spoilt := [name for name in self._not_finite() if name not in self._infinite_by_design]:
+            raise FloatingPointError(f"fit: {spoilt[0]} is not finite after step {self.state.step}.{self.last_good()}")
+
     def _not_finite(self) -> list[str]:
         tensors = self.state.model.state_dict(keep_vars=True).items()
         dense = [(name, x) for name, x in tensors if isinstance(x, Tensor) and not (is_lazy(x) or x.is_sparse)]
         return [name for name, x in dense if x.dtype.is_floating_point and not x.detach().isfinite().all()]
+
+
+def _kind(part: Any) -> str:
+    return " and ".join(type(member).__name__ for member in members_of(part))
 
 
 def _rows(history: History) -> list[dict[str, float]]:
@@ -129,6 +150,11 @@ def _by_name(callbacks: Sequence[Callback]) -> dict[str, Callback]:
     return {f"{kind}.{kinds[:index].count(kind)}": callbacks[index] for index, kind in enumerate(kinds)}
 
 
+def _whole_shape(x: Tensor) -> tuple[int, ...]:
+    """The ranks' parts of a table may differ by a row."""
+    return (shard[0], *x.shape[1:]) if (shard := getattr(x, "_shard", None)) else tuple(x.shape)
+
+
 def _layers(model: nn.Module) -> dict[str, str | None]:
     """The kind of each layer and the shape of each tensor; None for what has still to see an input."""
     layers: dict[str, str | None] = {}
@@ -137,5 +163,5 @@ def _layers(model: nn.Module) -> dict[str, str | None]:
             layers[f"layer {path}"] = (getattr(layer, "cls_to_become", None) or type(layer)).__name__
     for name, x in model.state_dict(keep_vars=True).items():
         if isinstance(x, Tensor):
-            layers[name] = None if is_lazy(x) else f"{str(x.dtype).removeprefix('torch.')} {tuple(x.shape)}"
+            layers[name] = None if is_lazy(x) else f"{str(x.dtype).removeprefix('torch.')} {_whole_shape(x)}"
     return layers

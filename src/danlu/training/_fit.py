@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import danlu
 from danlu import nn, optim
 from danlu.optim.lr_scheduler import CyclicLR, OneCycleLR, ReduceLROnPlateau
-from danlu.training._arguments import check_batching, check_counts, check_loss, checked_optimizer
+from danlu.training._arguments import check_batching, check_counts, check_loss
 from danlu.training._batches import Feeder, Loss
 from danlu.training._callbacks import Callback, State
 from danlu.training._checkpoints import Checkpoints
@@ -17,6 +17,7 @@ from danlu.training._history import History
 from danlu.training._inference import Evaluator
 from danlu.training._loop import Loop
 from danlu.training._metrics import Metrics, MetricsLike
+from danlu.training._optimizers import checked_optimizer
 from danlu.training._ranks import Ranks, shared_with_the_job
 from danlu.training._run_folder import RunFolder
 from danlu.training._sources import Source
@@ -27,7 +28,7 @@ def fit(
     model: nn.Module,
     data: Any,
     loss: Loss | None = None,
-    optimizer: optim.Optimizer | None = None,
+    optimizer: optim.Optimizer | Sequence[optim.Optimizer] | None = None,
     *,
     epochs: int = 1,
     batch_size: int | None = None,
@@ -54,6 +55,7 @@ def fit(
     `data` and `validation` are a tuple of arrays, a data set, a loader, a generator of batches or a function that
     returns one. A batch is `(input, ..., target)`, or the inputs alone for a model that returns its own loss. The
     default loss is cross-entropy for integer targets and the squared error for floats; the default optimizer is Adam.
+    Several optimizers, each over parameters of its own, step together.
 
     A step averages the gradients of `accumulate` batches. With `run`, that folder gets a checkpoint after each epoch,
     and every minute or every `save_every` steps; the same call with `resume=True` goes on from it, bit for bit.
@@ -68,7 +70,7 @@ def fit(
     held_out = None if validation is None else Source("fit: validation", validation, ranks, batch_size, num_workers)
     sources = [source] if held_out is None else [source, held_out]
     check_batching("fit", sources, batch_size, num_workers)
-    optimizer = checked_optimizer(model, optimizer, scheduler)
+    stepped = checked_optimizer(model, optimizer, scheduler)
     on_plateau = isinstance(scheduler, ReduceLROnPlateau)
     mistakes = {
         "resume, overwrite and save_every need a folder. Give one as run": (
@@ -101,9 +103,9 @@ def fit(
     for repeated in sources if folder else ():
         repeated.make_repeatable()
     feeder = Feeder(model, autocast)
-    stepper = Stepper(model, ranks, feeder, loss, optimizer, clip_norm, compile)
-    state = State(ranks.module, optimizer, scheduler, folder.path if folder else None, ranks.rank == 0, epochs)
-    parts = {"model": ranks.module, "optimizer": optimizer, "scheduler": scheduler}
+    stepper = Stepper(model, ranks, feeder, loss, stepped, clip_norm, compile)
+    state = State(ranks.module, stepped, scheduler, folder.path if folder else None, ranks.rank == 0, epochs)
+    parts = {"model": ranks.module, "optimizer": stepped, "scheduler": scheduler}
     parts["loss"] = loss if isinstance(loss, nn.Module) and loss.state_dict() else None
     parts["scaler"] = stepper.scaler if stepper.scaler.is_enabled() else None
     holders = {"data": source.batches, "validation": held_out and held_out.batches, "model": ranks.module}

@@ -40,8 +40,10 @@ class Evaluator:
         for metric in self.metrics.wholes.values():
             metric.reset()
         with evaluating(self.ranks.module):
-            for batch in map(self.feeder.batch, source):
-                output, loss = self._forward(batch)
+            for raw, counts in self.ranks.in_step(source):
+                output, loss = self._forward(batch := self.feeder.batch(raw))
+                if not counts:
+                    continue
                 self.metrics.add(totals, batch, output, loss.item())
                 for metric in self.metrics.wholes.values():
                     metric.update(output, batch.target)

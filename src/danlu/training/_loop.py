@@ -110,6 +110,8 @@ class Loop:
     def _next_group(self, batches: Iterator[Any]) -> list[Batch]:
         """The batches of one step. All ranks stop when the first runs out, as the others would wait for it."""
         group = list(itertools.islice(batches, self.accumulate))
+        if self.stepper.ranks.sharded and self.accumulate > 1:
+            del group[min(self.stepper.ranks.gathered(len(group))) :]
         (ended,) = self.stepper.ranks.any(not group)
         return [] if ended else [self.stepper.feeder.batch(raw) for raw in group]
 

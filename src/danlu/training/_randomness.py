@@ -11,6 +11,7 @@ import numpy as np
 
 import danlu
 from danlu import Tensor, nn
+from danlu._core.generator import gpu_generators
 from danlu.utils._pytree import tree_map_only
 
 T = TypeVar("T")
@@ -22,6 +23,12 @@ _DEPTH, _LONGEST = 8, 64  # of the search for generators; longer containers hold
 
 def global_generators() -> Generators:
     return {"danlu": danlu.default_generator, "numpy": np.random, "python": random}
+
+
+def generators_of_gpus() -> Generators:
+    """None before the first use of a GPU, so that a run on the CPU starts none."""
+    count = danlu.cuda.device_count() if danlu.cuda.is_initialized() else 0
+    return {f"cuda:{index}": gpu_generators[danlu.device("cuda", index)] for index in range(count)}
 
 
 def generators_in(**owners: object) -> Generators:

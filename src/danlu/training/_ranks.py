@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from itertools import islice
 from typing import Any, TypeVar
 
 import danlu
@@ -27,6 +28,13 @@ def shared_with_the_job(model: nn.Module) -> nn.Module:
     return nn.parallel.DistributedDataParallel(model) if distributed.get_world_size() > 1 else model
 
 
+def sharding_group(model: nn.Module) -> Any:
+    """The process group that shares out the rows of the model's `ShardedEmbedding`, if there is one."""
+    tables = [layer for layer in model.modules() if hasattr(layer._parameters.get("weight"), "_shard")]
+    groups = [getattr(table, "process_group", None) for table in tables]
+    return next((group for group in groups if group is not None and group.size() > 1), None)
+
+
 class Ranks:
     """`module` is the model without the wrappers that compile or distribute it. All ranks make the same calls."""
 
@@ -36,28 +44,27 @@ class Ranks:
         model = _uncompiled(model)
         self.module, self.rank, self.size = model, 0, 1
         self._wrapper: Any = None
+        self.group: Any = None
         if _is_distributed(model):
-            if any(hasattr(parameter, "_shard") for parameter in model.parameters()):
-                raise NotImplementedError(
-                    "a model with a ShardedEmbedding needs a loop of your own, with distributed.checkpoint."
-                )
             self._wrapper = model
-            self.module, self._group = _uncompiled(self._wrapper.module), self._wrapper.process_group
-            self.rank, self.size = distributed.get_rank(self._group), distributed.get_world_size(self._group)
+            self.module, self.group = _uncompiled(self._wrapper.module), self._wrapper.process_group
+            self.rank, self.size = distributed.get_rank(self.group), distributed.get_world_size(self.group)
+        # Then every forward pass needs all ranks, and no rank has all the weights.
+        self.sharded = self.size > 1 and sharding_group(self.module) is not None
 
     def gathered(self, value: T) -> list[T]:
         """The value of each rank."""
         values = [value] * self.size
         if self.size > 1:
-            distributed.all_gather_object(values, value, group=self._group)
+            distributed.all_gather_object(values, value, group=self.group)
         return values
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether some rank has set it."""
         if self.size == 1:
             return list(flags)
-        votes = danlu.tensor(flags, dtype=danlu.int32)
-        distributed.all_reduce(votes, group=self._group)
+        votes = danlu.tensor(flags, dtype=danlu.int32, device="cpu")
+        distributed.all_reduce(votes, group=self.group)
         return [count > 0 for count in votes.tolist()]
 
     def on_first(self, action: Callable[[], T]) -> T:
@@ -70,10 +77,37 @@ class Ranks:
                 outcome[0] = action()
             except Exception as error:
                 outcome[1] = error
-        distributed.broadcast_object_list(outcome, group=self._group, group_src=0)
+        distributed.broadcast_object_list(outcome, group=self.group, group_src=0)
         if outcome[1] is not None:
             raise outcome[1]
         return outcome[0]  # type: ignore[no-any-return]
+
+    def on_each(self, action: Callable[[], T]) -> T:
+        """Run `action` on every rank. If it raises on one, it does so on all."""
+        result: Any = None
+        failure = None
+        try:
+            result = action()
+        except Exception as error:
+            failure = error
+        if failures := [error for error in self.gathered(failure) if error is not None]:
+            raise failure or failures[0]
+        return result  # type: ignore[no-any-return]
+
+    def in_step(self, batches: Iterable[T]) -> Iterator[tuple[T, bool]]:
+        """Each batch with True. If forward passes need all ranks, one that has run out goes on with False."""
+        if not self.sharded:
+            yield from ((batch, True) for batch in batches)
+            return
+        rest, latest = iter(batches), list[T]()
+        while True:
+            own = list(islice(rest, 1))
+            working, unprovided = self.any(bool(own), not (latest := own or latest))
+            if not working:
+                return
+            if unprovided:  # a rank has no batch at all, and borrows one
+                latest = next(filter(None, [latest, *self.gathered(latest)]))
+            yield latest[0], bool(own)
 
     def share_buffers(self) -> None:
         """Give all ranks the running statistics of the first, as the wrapper's next forward pass would."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 import errno
 import json
 import os
+import re
+import shutil
 import sys
 import warnings
 from collections.abc import Mapping
@@ -19,7 +21,8 @@ from danlu.training._files import write_text
 FORMAT, VERSION = "danlu-run", 1
 MANIFEST, CHECKPOINT, BEST, MODEL = "run.json", "checkpoint.pt", "best.pt", "model.pt"
 REPORT, HISTORY, PREDICTIONS = "report.html", "history.csv", "validation.csv"
-EVENTS = "tensorboard"
+EVENTS, BEST_SHARDS = "tensorboard", "best"
+SHARDS = re.compile(r"shards-[0-9a-f]{12}")
 _FILES = (CHECKPOINT, BEST, MODEL, REPORT, HISTORY, PREDICTIONS)
 _SHOWN = 6  # differences in one message
 
@@ -95,6 +98,9 @@ class RunFolder:
         if overwrite:
             for path in [*(self.path / name for name in _FILES), *self.path.glob(f"{EVENTS}/events.out.tfevents.*")]:
                 path.unlink(missing_ok=True)
+            self._remove_shards()
+            for path in [*self.path.glob(f"{BEST_SHARDS}/rank*-*.pt"), *self.path.glob(f"{BEST_SHARDS}/index.json")]:
+                path.unlink()
         elif present and MANIFEST not in present:
             raise FileExistsError(f"{self.path} is not a run, and one would replace its {present[0]}.")
         elif present:
@@ -105,11 +111,14 @@ class RunFolder:
             self._write_manifest()
         if not (self.path / CHECKPOINT).exists():
             return None
-        with serialization.safe_globals(_numpy_globals()):
-            checkpoint = serialization.load(self.path / CHECKPOINT, map_location="cpu")
+        checkpoint = self.read(CHECKPOINT)
         if not isinstance(checkpoint, dict) or not {"settings", "layers", "ranks"} <= checkpoint.keys():
             raise RunError(f"{self.path / CHECKPOINT} was not written by fit, so the run cannot go on from it.")
         return checkpoint
+
+    def read(self, name: str) -> Any:
+        with serialization.safe_globals(_numpy_globals()):
+            return serialization.load(self.path / name, map_location="cpu")
 
     def save(self, checkpoint: dict[str, Any]) -> None:
         path = self.path / CHECKPOINT
@@ -120,6 +129,8 @@ class RunFolder:
         except OSError as error:
             kept = "The earlier checkpoint is intact" if path.exists() else "The run has no checkpoint yet"
             raise OSError(error.errno, f"cannot save {path}: {error.strerror or error}. {kept}.") from error
+        if "shards" in checkpoint:
+            self._remove_shards(but=checkpoint["shards"])
         if not self._has_saved:
             self._has_saved = True
             with serialization.safe_globals(_numpy_globals()):
@@ -130,6 +141,11 @@ class RunFolder:
     def close(self) -> None:
         if self._lock is not None:
             self._lock.close()
+
+    def _remove_shards(self, but: str | None = None) -> None:
+        for path in self.path.iterdir():
+            if SHARDS.fullmatch(path.name) and path.name != but:
+                shutil.rmtree(path, ignore_errors=True)
 
     def _write_manifest(self) -> None:
         manifest = {"format": FORMAT, "version": VERSION, **(self._details or {})}

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 import danlu
-from danlu import Tensor, nn, optim
+from danlu import Tensor, distributed, nn, optim
 from danlu.training._batches import Batch, Feeder, Loss, loss_of
 from danlu.training._inference import compiled
 from danlu.training._ranks import Ranks
@@ -20,7 +20,7 @@ class Stepper:
         ranks: Ranks,
         feeder: Feeder,
         loss: Loss | None,
-        optimizer: optim.Optimizer,
+        optimizer: Any,  # or `Optimizers`
         clip_norm: float | None,
         compile: bool,
     ) -> None:
@@ -32,6 +32,11 @@ class Stepper:
         self._searches = isinstance(optimizer, optim.LBFGS)  # it evaluates the loss again as it steps
         if self._searches and (clip_norm is not None or self.scaler.is_enabled()):
             raise ValueError("fit: LBFGS needs the true gradients, so it takes neither clip_norm nor float16.")
+        if ranks.sharded and (self._searches or self.scaler.is_enabled()):
+            raise ValueError(
+                "fit: LBFGS and float16's loss scale decide by all the gradients, but a ShardedEmbedding leaves each "
+                "rank only its own. Use another optimizer, or bfloat16."
+            )
         self._backward = compiled(self._forward_and_backward, compile)
         self._descend = compiled(self._clip_and_step, compile)
 
@@ -67,9 +72,24 @@ class Stepper:
     def _clip_and_step(self) -> None:
         if self.clip_norm is not None:
             self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.optimizer._parameters(), self.clip_norm)
+            parameters = self.optimizer._parameters()
+            nn.utils.clip_grads_with_norm_(parameters, self.clip_norm, self._norm_of_gradients(parameters))
         self.scaler.step(self.optimizer)
         self.scaler.update()
+
+    def _norm_of_gradients(self, parameters: list[Tensor]) -> Tensor:
+        """Of the whole model, with the rows that other ranks hold."""
+        apart = [self.ranks.sharded and hasattr(p, "_shard") for p in parameters]
+        copied, rows = (
+            nn.utils.get_total_norm(
+                [p.grad for p, own in zip(parameters, apart, strict=True) if own is wanted and p.grad is not None]
+            )
+            for wanted in (False, True)
+        )
+        if not any(apart):
+            return copied
+        distributed.all_reduce(squares := rows.double().square(), group=self.ranks.group)
+        return (copied.double().square() + squares).sqrt().to(copied.dtype)
 
 
 def mean_loss(batches: list[Batch], results: list[tuple[Any, float]]) -> float:

@@ -233,3 +233,19 @@ def test_what_lies_above_the_primitives_also_follows_the_device(gpu, function):
 
     assert result("cuda").is_cuda
     assert_same(result("cuda"), result("cpu"))
+
+
+def test_fit_resumes_with_the_masks_that_the_gpu_would_have_drawn(gpu, tmp_path):
+    def trained(name, epochs):
+        danlu.manual_seed(0)
+        model, data = nn.Sequential(nn.Dropout(), nn.Linear(8, 1)).cuda(), (danlu.randn(4, 8), danlu.randn(4, 1))
+        danlu.fit(model, data, epochs=epochs, run=tmp_path / name, resume=True, progress=False)
+        return model[1].weight
+
+    trained("cut", 1)
+    assert danlu.equal(trained("cut", 3), trained("whole", 3))
+
+
+def test_a_default_device_without_a_number_means_the_current_gpu(gpu):
+    with danlu.device("cuda"):
+        assert (danlu.randn(2) + danlu.zeros(2, 1) + danlu.ones(2).cuda()).device == danlu.get_default_device()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -75,6 +76,13 @@ class DistributedDataParallel(Module, Joinable):
             raise RuntimeError(f"{_NAME}: {lazy[0]} has no shape yet. Run the module on one batch first.")
         if not any(parameter.requires_grad for parameter in module.parameters()):
             raise RuntimeError(f"{_NAME} is not needed for a module without a parameter that requires a gradient.")
+        for name, parameter in module.named_parameters():
+            parts, ranks = getattr(parameter, "_shard", [math.inf])[-1], self.process_group.size()
+            if parts < ranks and name not in self.parameters_to_ignore:
+                raise RuntimeError(
+                    f"{_NAME}: the rows of {name} are shared out among {parts} of its {ranks} ranks, so their copies "
+                    "would drift apart. Make the ShardedEmbedding after init_process_group(), with the same group."
+                )
         self.device = next(module.parameters()).device
         if device_ids and (len(device_ids) > 1 or self.device.type == "cpu"):
             raise ValueError(
