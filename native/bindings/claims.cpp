@@ -23,7 +23,7 @@ struct {
       sources{"sources"}, arguments{"arguments"}, mode{"mode"};
 } tapes;
 struct {
-  Slot tensors{"tensors"}, numbers{"numbers"}, outputs{"outputs"}, single{"single"};
+  Slot tensors{"tensors"}, numbers{"numbers"}, outputs{"outputs"}, single{"single"}, specs{"specs"};
 } forms;
 
 PyTypeObject *tensor_type, *storage_type, *pending_type, *failed_type, *leaf_type;
@@ -153,8 +153,10 @@ nb::object append(nb::handle tape_object, nb::handle form, const nb::tuple& inpu
   {
     const NoCollection no_collection;
     if (tapes.closed.of(tape) == Py_True) return number(-1);
+    PyObject* const* planned = items_of(forms.specs.of(form.ptr())).data();
     for (PyObject* pair : places) {
       if (!python::is_tensor(operand(pair))) throw nb::type_error("the operands do not have the form's signature.");
+      if (tensors.spec.of(operand(pair)) != *planned++) return number(-2);
       if (needs_care(tensors.storage.of(operand(pair)), tape, writes(pair)))
         return nb::borrow(PyTuple_GET_ITEM(pair, 0));
     }
@@ -200,6 +202,9 @@ void release(nb::handle tape, const nb::list& held, const nb::dict& results, nb:
   for (nb::handle each : held) {
     PyObject *storage = each.ptr(), *claim = claim_of(storage, tape.ptr());
     if (!claim) continue;
+    // Another thread may have filled a cache since the write was recorded and counted.
+    if (storages.writer.of(storage) == tape.ptr() && storages.held.of(storage) != Py_None)
+      count_one(storages.writes, storage);
     if (storages.held.of(storage) == Py_None) {
       PyObject* made = PyDict_GetItem(results.ptr(), PyTuple_GET_ITEM(claim, 0));
       set(storages.held, storage, made ? made : failure.ptr());
@@ -227,7 +232,7 @@ void register_types(nb::handle tensor, nb::handle storage, nb::handle pending, n
   find(storage, {&s.memory, &s.version, &s.writes, &s.layout, &s.claims, &s.writer, &s.held, &s.size});
   find(tape, {&tapes.closed, &tapes.urgent, &tapes.log, &tapes.numbers, &tapes.sizes, &tapes.made, &tapes.taken,
               &tapes.sources, &tapes.arguments, &tapes.mode});
-  find(form, {&forms.tensors, &forms.numbers, &forms.outputs, &forms.single});
+  find(form, {&forms.tensors, &forms.numbers, &forms.outputs, &forms.single, &forms.specs});
   const auto kept = [](nb::handle type) { return reinterpret_cast<PyTypeObject*>(Py_NewRef(type.ptr())); };
   tensor_type = kept(tensor), storage_type = kept(storage), pending_type = kept(pending);
   failed_type = kept(failed), leaf_type = kept(leaf), layout_type = Py_NewRef(layout.ptr());

@@ -24,6 +24,7 @@ DANLU_DEFINE_MODULE(DANLU_MODULE, m) {
   m.def("set_thread_count", set_thread_count);
   m.def("empty_cache", empty_cache);
   m.def("set_cache_limit", set_cache_limit);
+  m.def("fail_allocation", fail_allocation);
   m.def("reset_peak_memory", reset_peak_memory);
   m.def("memory_stats", [] {
     const MemoryStats stats = memory_stats();

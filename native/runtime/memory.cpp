@@ -140,8 +140,8 @@ class LargeBlocks {
 
   void add_hole(Address start, size_t size) {
     holes_.emplace(start, size);
-    holes_by_size_.emplace(size, start);
     cached_ += size;
+    holes_by_size_.emplace(size, start);
   }
 
   size_t remove_hole(Extents::iterator hole) {
@@ -242,6 +242,7 @@ struct Allocator {
   LargeBlocks large;
   RecentBlocks recent;
   size_t current = 0, peak = 0;
+  int64_t until_failure = 0;
   size_t limit = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 4;
 
   size_t cached() const { return small.cached() + large.cached() + recent.cached(); }
@@ -250,6 +251,11 @@ struct Allocator {
     if (void* block = recent.take(size)) return block;
     if (size > kSmallestSegment / 16) recent.shrink(0, 0, large);  // They may split the hole that it needs.
     return large.take(size);
+  }
+  void release() {
+    small.release();
+    recent.shrink(0, 0, large);
+    large.release();
   }
 };
 
@@ -294,8 +300,13 @@ void* allocate(size_t nbytes) {
   if (sanitizers::exposing()) return exposed_blocks.take(nbytes);
   const size_t size = block_size(nbytes);
   std::lock_guard lock(allocator.mutex);
-  void* block = nbytes < kAddressSpace ? allocator.take(size) : nullptr;
-  if (!block) throw OutOfMemory(nbytes, allocator.current);
+  const bool on_purpose = allocator.until_failure > 0 && --allocator.until_failure == 0;
+  if (on_purpose || nbytes >= kAddressSpace) throw OutOfMemory(nbytes, allocator.current);
+  void* block = allocator.take(size);
+  if (!block) {  // What is held for other sizes may make room.
+    allocator.release();
+    if (!(block = allocator.take(size))) throw OutOfMemory(nbytes, allocator.current);
+  }
   allocator.current += size;
   allocator.peak = std::max(allocator.peak, allocator.current);
   return block;
@@ -308,7 +319,11 @@ void deallocate(void* block, size_t nbytes) noexcept {
   allocator.current -= size;
   const bool keep = allocator.cached() + size <= allocator.limit;
   if (size <= kLargestSmall) return allocator.small.give(block, size, keep);
-  keep ? allocator.recent.give(block, size, allocator.large) : allocator.large.give(block, size, false);
+  try {
+    keep ? allocator.recent.give(block, size, allocator.large) : allocator.large.give(block, size, false);
+  } catch (const std::bad_alloc&) {
+    // There is no memory even to note the hole. The block is lost, and the process goes on.
+  }
 }
 
 MemoryStats memory_stats() {
@@ -325,9 +340,12 @@ void reset_peak_memory() {
 
 void empty_cache() {
   std::lock_guard lock(allocator.mutex);
-  allocator.small.release();
-  allocator.recent.shrink(0, 0, allocator.large);
-  allocator.large.release();
+  allocator.release();
+}
+
+int64_t fail_allocation(int64_t number) {
+  std::lock_guard lock(allocator.mutex);
+  return std::exchange(allocator.until_failure, number);
 }
 
 size_t set_cache_limit(size_t nbytes) {

@@ -32,6 +32,10 @@ void empty_cache();
 // quarter of the machine's memory.
 size_t set_cache_limit(size_t nbytes);
 
+// For tests: of the allocations to come, the one with this number fails. They count from 1, and 0 means none. Returns
+// what was left of the previous count.
+int64_t fail_allocation(int64_t number);
+
 // An uninitialised array that lives as long as its scope.
 template <class T>
 class Scratch {

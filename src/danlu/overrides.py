@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from danlu._core import overrides as _overrides
+from danlu._core.modes import Block as _Block
+from danlu._core.modes import Mode as _Mode
 from danlu._core.modes import local as _local
 from danlu._core.tensor import Tensor
 
@@ -48,21 +50,15 @@ def is_tensor_like(inp: Any) -> bool:
     return isinstance(inp, Tensor) or hasattr(type(inp), "__torch_function__")
 
 
-class TorchFunctionMode:
+class TorchFunctionMode(_Block):
     """Inside its `with` block, this thread's calls of public functions go to its `__torch_function__`."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __torch_function__.")
 
-    def __enter__(self) -> Any:
-        _local.mode.function_modes += (self,)
-        _overrides.watching.add(self._token())
-        return self
+    def _mode_changes(self, mode: _Mode) -> dict[str, Any]:
+        _overrides.watching.add((id(mode), len(mode.function_modes) + 1))
+        return {"function_modes": (*mode.function_modes, self)}
 
-    def __exit__(self, *_: object) -> None:
-        _overrides.watching.discard(self._token())
-        _local.mode.function_modes = _local.mode.function_modes[:-1]
-
-    @staticmethod
-    def _token() -> tuple[int, int]:
-        return id(_local.mode), len(_local.mode.function_modes)
+    def _leaving(self, mode: _Mode, error: BaseException | None) -> None:
+        _overrides.watching.discard((id(mode), len(mode.function_modes)))

@@ -89,3 +89,34 @@ def test_an_ensemble_runs_as_one_call():
         *danlu.func.stack_module_state(models)
     )
     assert_same(stacked, danlu.stack([model(x) for model in models]))
+
+
+def _written_later(t, views, nested, written):
+    """Gradients after a write to one of the tensors round a `vmap` whose outputs share memory with something."""
+    start, factor = t.arange(24.0).reshape(2, 3, 4).requires_grad_(), t.tensor(3.0, requires_grad=True)
+
+    def run(x):
+        x, unmapped = x * 1, x[0] * 1
+        tensors = [x, unmapped, *t.vmap(views, in_dims=(0, None))(x, unmapped)]
+        tensors[written].mul_(factor)
+        return sum(y.square().sum() for y in tensors)
+
+    (t.vmap(run)(start).sum() if nested else run(start)).backward()
+    return start.grad.tolist(), factor.grad.item()
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize(
+    ("views", "written"),
+    [
+        (lambda x, _: (x,), 0),
+        (lambda x, _: (x,), 2),
+        (lambda x, _: (x[1:], x[:2]), 0),
+        (lambda x, _: (x[1:], x[:2]), 3),
+        (lambda _, unmapped: (unmapped[1:],), 1),
+        (lambda x, _: ((y := x * 2), y[1:]), 2),
+        (lambda x, _: ((y := x * 2)[1:], y[:2]), 3),
+    ],
+)
+def test_an_output_of_vmap_that_is_a_view_follows_later_writes(views, written, nested):
+    assert _written_later(danlu, views, nested, written) == _written_later(torch, views, nested, written)

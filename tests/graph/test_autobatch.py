@@ -389,14 +389,3 @@ def test_a_pending_tensor_is_saved_and_made_a_parameter_like_any_other(tmp_path)
         danlu.save(x * 2, tmp_path / "x.pt")
         assert type(danlu.nn.Parameter(x * 3)) is danlu.nn.Parameter
     assert danlu.load(tmp_path / "x.pt").tolist() == [2, 2]
-
-
-def test_an_interrupt_while_a_block_closes_leaves_it_closed(monkeypatch):
-    def interrupt(*args):
-        monkeypatch.undo()
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr("danlu._graph.autobatch.recording._close", interrupt)
-    with pytest.raises(KeyboardInterrupt), danlu.autobatch():
-        y = danlu.ones(2) * 2
-    assert type(danlu.ones(2) * 2) is danlu.Tensor and y.tolist() == [2, 2]

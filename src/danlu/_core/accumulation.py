@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 
 from danlu._core import devices
+from danlu._core.concurrency import forks
 from danlu._core.dispatch import bind
 from danlu._core.dtypes import float32
 from danlu._core.modes import local
@@ -35,13 +36,13 @@ def accumulate(node: AccumulateGrad, grads: Gradients) -> None:
     leaf = node._leaf()
     if leaf is None or grads[0] is None or leaf._edge is None:
         return
-    if watchers and (own := watcher()) is not None:
-        own.touch_grad(leaf, reads=True)
-    with node._lock:
+    with node._locks[forks[0]]:
+        if watchers and (own := watcher()) is not None:
+            own.touch_grad(leaf, reads=True)
         if leaf._grad is None:
-            leaf._grad = _taken(grads, leaf)
             if (recorder := local.mode.recorder) is not None:
                 recorder.repairs.leaves.append(node._leaf)
+            leaf._grad = _taken(grads, leaf)
         else:
             leaf._grad = add_gradients(leaf._grad, grads[0], in_place=True)
     if node._hooks is not None:

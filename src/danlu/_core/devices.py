@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from danlu._core.modes import local
+from danlu._core.modes import Block, Mode, local
 
 __all__ = [
     "channels_last",
@@ -25,7 +25,7 @@ __all__ = [
 _TYPES = ("cpu", "cuda", "meta", "mps", "xpu", "xla", "hpu", "mtia", "privateuseone")
 
 
-class device:
+class device(Block):
     """A place for tensors: `device("cpu")`, `device("cuda", 0)`. As a context, it is the factories' default."""
 
     _known: ClassVar[dict[tuple[str, int | None], device]] = {}
@@ -71,12 +71,8 @@ class device:
     def __reduce__(self) -> tuple[Any, ...]:
         return device, (self.type,) if self.index is None else (self.type, self.index)
 
-    def __enter__(self) -> device:
-        local.mode.devices += (self,)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        local.mode.devices = local.mode.devices[:-1]
+    def _mode_changes(self, mode: Mode) -> dict[str, Any]:
+        return {"devices": (*mode.devices, self)}
 
 
 CPU = device("cpu")

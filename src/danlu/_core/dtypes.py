@@ -5,10 +5,11 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable
 from enum import IntEnum
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+
+from danlu._core.concurrency import computed_once
 
 __all__ = [
     "bfloat16",
@@ -66,7 +67,7 @@ class dtype:
         self._narrow = self.is_floating_point and itemsize < 4  # computed in float32
         BY_NAME[name] = self
 
-    @cached_property
+    @computed_once
     def _numpy(self) -> np.dtype[Any]:
         if self._narrow and self._name != "float16":
             import ml_dtypes

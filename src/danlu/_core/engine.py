@@ -20,8 +20,6 @@ from danlu._core.tensor import Tensor
 class _Running(threading.local):
     def __init__(self) -> None:
         self.passes: list[Pass] = []
-        # Takes over each node's step, as (node, grads, needs) -> gradients, while anomaly detection is on.
-        self.inspector: Callable[..., Sequence[Tensor | None]] | None = None
 
 
 running = _Running()
@@ -36,7 +34,7 @@ class Pass:
     def __init__(self, keep_graph: bool, targets: Sequence[Edge] | None = None, capture: bool = False) -> None:
         self.keep_graph, self.targets, self.capture = keep_graph, targets, capture
         self.callbacks: list[Callable[[], None]] = []  # run when the pass has ended
-        self._inspector = running.inspector
+        self._inspector = local.mode.inspector
         self._pending: dict[Node, Gradients] = {}
         self._owned: set[tuple[Node, int]] = set()  # sums that the pass made, and may add to in place
         self._captured: dict[Edge, Tensor | None] = dict.fromkeys(targets) if targets else {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import os
 import struct
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -24,14 +23,11 @@ _FIRST_SEED = 67280421310721  # PyTorch's, for a generator that was never seeded
 # counter), the spare normal value, and whether there is one.
 _STATE = struct.Struct(f"<QiiQ{_WORDS}QQd8xi12x")
 
-_lock = threading.RLock()  # For the bookkeeping of all generators. A draw itself is one native call, under the GIL.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
-
 
 class Generator:
     """A stream of random numbers: PyTorch's Mersenne Twister, and beside it a counter for dropout's Philox stream."""
 
+    # It needs no lock: a draw is one native call under the GIL, and each change is one step (see `concurrency.py`).
     device = CPU
     _pending: Callable[[], None] | None = None  # runs the recording whose draws come before any other use
 
@@ -50,9 +46,7 @@ class Generator:
         if not -(2**63) <= seed < 2**64:
             raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits.")
         self._catch_up()
-        with _lock:
-            self._seed, self._counter = seed % 2**64, 0
-            self._stream = sampling.Stream(seed % 2**32)
+        self._stream, self._seed, self._counter = sampling.Stream(seed % 2**32), seed % 2**64, 0
         return self
 
     def seed(self) -> int:
@@ -65,18 +59,15 @@ class Generator:
 
     def _reserve(self, count: int) -> tuple[int, int]:
         """A Philox key, and the first of `count` counters that no other caller gets. Both are unsigned 64-bit."""
-        with _lock:
-            first, self._counter = self._counter, (self._counter + count) % 2**64
-            return self._seed, first
+        first, self._counter = self._counter, (self._counter + count) % 2**64
+        return self._seed, first
 
     def get_state(self) -> Tensor:
         """The whole state as a uint8 tensor, which PyTorch's CPU generator also takes."""
         self._catch_up()
-        with _lock:
-            words, position, spare = self._stream.words, self._stream.position, self._stream.spare_normal
-            packed = _STATE.pack(
-                self._seed, _WORDS + 1 - position, 1, position, *words, self._counter, spare or 0.0, spare is not None
-            )
+        stream, seed, counter = self._stream, self._seed, self._counter
+        words, position, spare = stream.words, stream.position, stream.spare_normal
+        packed = _STATE.pack(seed, _WORDS + 1 - position, 1, position, *words, counter, spare or 0.0, spare is not None)
         return arrays.copy_of(np.frombuffer(packed, np.uint8))
 
     def set_state(self, new_state: Tensor) -> Generator:
@@ -89,11 +80,10 @@ class Generator:
         seed, left, seeded, _, *words, counter, spare, has_spare = _STATE.unpack(arrays.window(new_state).tobytes())
         if not seeded or not 1 <= left <= _WORDS + 1 or not any(words) or max(words) >= 2**32:
             raise RuntimeError("set_state: these bytes are not the state of a generator.")
+        stream = sampling.Stream(0)
+        stream.words, stream.position, stream.spare_normal = words, _WORDS + 1 - left, spare if has_spare else None
         self._catch_up()
-        with _lock:
-            stream = self.manual_seed(seed)._stream
-            stream.words, stream.position = words, _WORDS + 1 - left
-            stream.spare_normal, self._counter = spare if has_spare else None, counter
+        self._stream, self._seed, self._counter = stream, seed, counter
         return self
 
     def clone_state(self) -> Generator:

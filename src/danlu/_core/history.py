@@ -24,10 +24,11 @@ class AsStridedBackward0(Node):
 def _refresh(view: Tensor) -> None:
     assert view._origin is not None
     base, tracks = view._origin[0], type(view._origin) is not Untracked
-    view._origin = (base, base._edge) if tracks else Untracked((base, base._edge))
+    origin, old = (base, base._edge) if tracks else Untracked((base, base._edge)), view._edge
     # A base that was switched to or from `requires_grad`, or was given other data, has not been written to.
-    if tracks and base._edge is not None and not is_leaf_edge(base._edge) and base._storage is view._storage:
-        old, view._edge = view._edge, (AsStridedBackward0(base, view), 0)
+    written = tracks and base._edge is not None and not is_leaf_edge(base._edge) and base._storage is view._storage
+    view._origin, view._edge = origin, (AsStridedBackward0(base, view), 0) if written else old
+    if written:
         move_retention(old, view._edge)
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 from weakref import ref
 
+from danlu._core.concurrency import Locks, computed_once
 from danlu._core.hooks import RemovableHandle, add_hook
 from danlu._core.modes import Mode, local, switched
 from danlu._core.spec import Spec
@@ -130,7 +129,7 @@ class Node:
         """The node and output number from which each input came."""
         return tuple(edge or (None, 0) for edge in self._edges)
 
-    @cached_property
+    @computed_once
     def metadata(self) -> dict[Any, Any]:
         """Free for the user's notes."""
         return {}
@@ -160,7 +159,7 @@ class AccumulateGrad(Node):
 
     def __init__(self, leaf: Tensor) -> None:
         self._leaf = ref(leaf)
-        self._lock = threading.Lock()
+        self._locks = Locks()  # held while `.grad` is read and replaced
         self._outputs = (leaf._spec.public,)
 
     @property

@@ -38,8 +38,15 @@ class Plan:
         )
 
 
+def make_room(cache: dict[Any, Any], limit: int) -> None:
+    """When a cache is full, the older half goes."""
+    if len(cache) >= limit:
+        for old in list(cache)[: limit // 2]:
+            cache.pop(old, None)
+
+
 class Cache(dict[tuple[Any, ...], Plan]):
-    """Plans by signature. When it is full, the older half goes."""
+    """Plans by signature."""
 
     LIMIT = 8192
     every: ClassVar[list[Cache]] = []
@@ -49,9 +56,7 @@ class Cache(dict[tuple[Any, ...], Plan]):
         dtypes.on_default_change.append(self.clear)  # promotion depends on it
 
     def keep(self, key: tuple[Any, ...], plan: Plan) -> Plan:
-        if len(self) >= self.LIMIT:
-            for old in list(self)[: self.LIMIT // 2]:
-                self.pop(old, None)
+        make_room(self, self.LIMIT)
         self[key] = plan
         return plan
 
@@ -155,10 +160,20 @@ def make_plan(primitive: type[Primitive], inputs: Inputs, params: Params, into: 
 
 
 def _counting_writes(run: Runner, written: Sequence[int]) -> Runner:
-    def run_and_count(inputs: Inputs, *into: Tensor) -> Any:
+    """They count afterwards: until then, another thread may fill a cache from values that are half written."""
+
+    def count(inputs: Inputs) -> None:
         for position in written:
             count_write(inputs[position])
-        return run(inputs, *into)
+
+    def run_and_count(inputs: Inputs, *into: Tensor) -> Any:
+        try:
+            result = run(inputs, *into)
+            count(inputs)
+        except BaseException:  # some may have happened, or Ctrl-C has come while they were counted
+            count(inputs)
+            raise
+        return result
 
     return run_and_count
 
@@ -206,7 +221,7 @@ def _one_view(spec: Spec, offset: int, scaled: bool) -> Runner:
 
     def private_view(inputs: Inputs) -> Any:
         y = view(inputs)
-        y._storage.private.track(y)
+        y._storage.private.note(y)
         return y
 
     return view if spec.reported is None else private_view

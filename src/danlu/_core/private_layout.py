@@ -6,46 +6,63 @@ work on the actual order. Whatever would show the difference calls `publish` fir
 
 from __future__ import annotations
 
-import os
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 from weakref import ref
 
+from danlu._core.concurrency import Locks, after_fork, assignments, forks
 from danlu._core.modes import local
 from danlu._core.primitive import BACKENDS
 from danlu._core.spec import Spec
+from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor, wrap
 
-_converting = threading.RLock()
+_converting, _pruning = Locks(), Locks()
+# The operands of the calls, in any thread, that have chosen their kernel for a private order and are still running.
+_in_use: dict[int, tuple[Any, ...]] = {}
 
 
-def _unlock_in_child() -> None:
-    global _converting
-    _converting = threading.RLock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_in_child)
+@after_fork
+def _forget_other_threads() -> None:
+    global _in_use
+    _in_use = {}
 
 
 class PrivateLayout:
     """The order of one private storage, and the tensors that must learn when it changes."""
 
-    __slots__ = ("closing", "readers", "spec", "tensors")
+    __slots__ = ("closing", "spec", "tensors")
 
     def __init__(self, whole: Tensor) -> None:
         self.spec = whole._spec
         self.tensors = [ref(whole)]
-        self.readers = 0  # calls that have chosen their kernel for this order and are still running
-        self.closing = False
+        self.closing = False  # its conversion has begun
 
-    def track(self, x: Tensor) -> None:
+    def note(self, x: Tensor) -> None:
+        """A new tensor, made while the storage is pinned."""
         tensors = self.tensors
         tensors.append(ref(x))
         if len(tensors) % 256 == 0:
-            self.tensors = [tensor for tensor in tensors if tensor() is not None]
+            with _pruning[forks[0]]:
+                count = len(tensors)
+                tensors[:count] = [tensor for tensor in tensors[:count] if tensor() is not None]
+
+    def track(self, x: Tensor) -> None:
+        """Any new tensor."""
+        self.note(x)
+        if self.closing:  # another thread converts the storage, and may have missed this one
+            publish(x)
+            if x._spec.reported is not None:
+                x._spec, x._offset = x._spec.reported, self.public_offset(x._offset)
+
+    def relabelling(self, storage: Storage) -> list[tuple[object, str, Any]]:
+        """The assignments that take the storage and its tensors to the reported order."""
+        changes: list[tuple[object, str, Any]] = [(storage, "private", None)]
+        for reference in self.tensors.copy():
+            if (x := reference()) is not None and x._storage is storage and x._spec.reported is not None:
+                changes += (x, "_spec", x._spec.reported), (x, "_offset", self.public_offset(x._offset))
+        return changes
 
     def public_offset(self, offset: int) -> int:
         """Where the element at this byte will lie after the conversion."""
@@ -62,21 +79,26 @@ def publish(x: Tensor) -> None:
     storage = x._storage
     if storage.private is None:
         return
-    with _converting:
+    with _converting[forks[0]]:
         layout = storage.private
         if layout is None:
             return
+        layout.closing = True
+        while _in_use and any(_lies_on(storage, operands) for operands in list(_in_use.values())):
+            time.sleep(0)
         whole, recorder = wrap(storage, layout.spec, 0, storage), local.mode.recorder
-        if recorder is None or not recorder.convert(whole):
-            converted = BACKENDS[layout.spec.device._backend].copy(whole, layout.spec.public)
-            layout.closing = True
-            while layout.readers:
-                time.sleep(0)
-            storage.memory = converted._storage.memory
-        for reference in layout.tensors:
-            if (tensor := reference()) is not None and tensor._storage is storage and tensor._spec.reported is not None:
-                tensor._spec, tensor._offset = tensor._spec.reported, layout.public_offset(tensor._offset)
-        storage.private = None
+        changes = layout.relabelling(storage)
+        if recorder is not None and recorder.convert(whole, assignments(changes)):
+            return
+        converted = BACKENDS[layout.spec.device._backend].copy(whole, layout.spec.public)
+        swap = assignments([(storage, "memory", converted._storage.memory), *changes])
+        while storage.claimed:
+            storage.memory  # noqa: B018  (runs the recordings that read the old order)
+        any(swap)
+
+
+def _lies_on(storage: Storage, operands: Sequence[Any]) -> bool:
+    return any(isinstance(x, Tensor) and x._storage is storage for x in operands)
 
 
 def pinned(run: Callable[..., Any], specs: Sequence[Spec | None], again: Callable[..., Any]) -> Callable[..., Any]:
@@ -85,23 +107,19 @@ def pinned(run: Callable[..., Any], specs: Sequence[Spec | None], again: Callabl
     positions = [position for position, spec in enumerate(specs) if spec is not None and spec.reported is not None]
 
     def run_pinned(inputs: tuple[Any, ...], *into: Tensor) -> Any:
-        held, operands = [], inputs + into
+        operands, in_use = (*inputs, *into), _in_use
+        key = id(operands)
         try:
+            in_use[key] = operands
             for position in positions:
                 layout = operands[position]._storage.private
-                if layout is None:
-                    break
-                layout.readers += 1
-                held.append(layout)
-                if layout.closing:
+                if layout is None or layout.closing:
                     break
             else:
                 return run(inputs, *into)
         finally:
-            for layout in held:
-                layout.readers -= 1
-        with _converting:
-            pass
+            del in_use[key]
+        publish(operands[position])  # waits for that conversion, or ends one that was cut short
         return again(inputs, *into)
 
     return run_pinned

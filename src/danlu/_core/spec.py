@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from weakref import WeakValueDictionary
 
 from danlu._core import devices, dtypes, geometry
+from danlu._core.concurrency import Locks, computed_once, forks
 from danlu._core.devices import CPU, device, memory_format
 from danlu._core.dtypes import Category, dtype
 from danlu._core.geometry import Shape, Size, as_size
@@ -15,6 +16,7 @@ from danlu._core.geometry import Shape, Size, as_size
 _MAX_DIMENSIONS = 64
 _MAX_BYTES = 2**63 - 1
 _interned: WeakValueDictionary[tuple[object, ...], Spec] = WeakValueDictionary()
+_interning = Locks()
 
 
 class Spec:
@@ -58,7 +60,8 @@ class Spec:
             raise RuntimeError(f"a tensor can have {_MAX_DIMENSIONS} dimensions at most, not {self.ndim}.")
         if self.nbytes > _MAX_BYTES or any(n > _MAX_BYTES for n in (*shape, *strides)):
             raise RuntimeError(f"a tensor of shape {self.shape} and {dtype} is too large for any memory.")
-        return _interned.setdefault(key, self)
+        with _interning[forks[0]]:
+            return _interned.setdefault(key, self)
 
     def __repr__(self) -> str:
         return f"Spec({self.shape}, strides={self.strides}, {self.dtype}, {self.device})"
@@ -76,7 +79,7 @@ class Spec:
         """Whether the actual strides are dense with dimension 1 innermost, at any rank from 3."""
         return self._orders[1]
 
-    @cached_property
+    @computed_once
     def _orders(self) -> tuple[bool, bool]:
         last = geometry.channels_last_order(self.ndim)
         return (
@@ -84,22 +87,22 @@ class Spec:
             self.ndim > 2 and geometry.lies_in_order(self.shape, self.strides, last),
         )
 
-    @cached_property
+    @computed_once
     def order(self) -> Shape:
         """The dimensions from outermost in memory to innermost."""
         return geometry.memory_order(self.shape, [self.strides])
 
-    @cached_property
+    @computed_once
     def is_dense(self) -> bool:
         """Whether the elements fill their memory, in some order of dimensions."""
         by_stride = sorted(range(self.ndim), key=self.strides.__getitem__, reverse=True)
         return geometry.lies_in_order(self.shape, self.strides, by_stride)
 
-    @cached_property
+    @computed_once
     def byte_strides(self) -> Shape:
         return tuple(stride * self.dtype.itemsize for stride in self.strides)
 
-    @cached_property
+    @computed_once
     def byte_reach(self) -> tuple[int, int]:
         low, high = geometry.reach(self.shape, self.strides)
         return low * self.dtype.itemsize, high * self.dtype.itemsize

@@ -2,19 +2,29 @@
 
 A node that has released what it saved is spent. It drops its edges, so the graph below it is freed, and remembers only
 the leaves that it led to. A node whose inputs are all spent is spent too, which keeps `total += loss` from growing a
-chain; it stays intact until the next pass ends, so that `grad(f(h), h)` works after a pass through `h`.
+chain; it stays intact until its thread's next pass ends, so that `grad(f(h), h)` works after a pass through `h`.
 Backward through a spent node is an error, unless `inputs=` names none of its leaves.
 """
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from weakref import WeakSet
 
 from danlu._core.nodes import AccumulateGrad, Edge, Node
 
-_intact: WeakSet[Node] = WeakSet()
+
+class _Own(threading.local):
+    def __init__(self) -> None:
+        self.intact: WeakSet[Node] = WeakSet()
+
+
+_own = _Own()
+# A thread that only sums the losses of others never ends a pass. Beyond this count, any pass cuts its nodes.
+_MOST_INTACT = 10_000
+_anyones: WeakSet[Node] = WeakSet()
 
 
 def second_time(node: Node) -> RuntimeError:
@@ -72,9 +82,10 @@ def settle(nodes: Sequence[Node]) -> None:
         node._reach = (leaves, mask)
         if node._spent or not alive:
             _cut(node)
-    with suppress(KeyError):  # other threads may be adding and taking too
-        while _intact:
-            _cut(_intact.pop())
+    for intact in (_own.intact, _anyones):
+        while intact:
+            with suppress(KeyError):  # the rest have died, or another thread has taken them
+                _cut(intact.pop())
 
 
 def _cut(node: Node) -> None:
@@ -89,4 +100,4 @@ def mark_if_spent(node: Node, sources: Sequence[Edge | None]) -> None:
         leaves = list(dict.fromkeys(leaf for source in below for leaf in leaves_of(source)))
         node._spent = node._intact = True
         node._reach = (leaves, (1 << len(leaves)) - 1)
-        _intact.add(node)
+        (_own.intact if len(_own.intact) < _MOST_INTACT else _anyones).add(node)

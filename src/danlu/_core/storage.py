@@ -31,6 +31,7 @@ class Storage(Clock):
     device: device = CPU
     foreign = False  # the memory is another library's, a mapped file, or shared between processes
     pinned = False  # a GPU can copy to and from it while the program goes on
+    claimed = False  # by a recording, which runs when the memory is asked for
     exports = 0  # arrays that are out and can write it
 
     def __init__(self, memory: Any) -> None:

@@ -10,7 +10,7 @@ from danlu._core.devices import CPU
 from danlu._core.dispatch import bind, intercept
 from danlu._core.modes import Mode, local
 from danlu._core.nodes import Edge, Gradients, Node, Untracked, is_leaf_edge, move_retention, next_order
-from danlu._core.plans import Cache, Inputs, Params, Plan, count_write, describe, make_plan, plain_inputs
+from danlu._core.plans import Cache, Inputs, Params, Plan, describe, make_plan, plain_inputs
 from danlu._core.primitive import Kind, Primitive
 from danlu._core.primitives import Copy, Fill, clone, full, strided_view
 from danlu._core.spec import Spec
@@ -64,11 +64,14 @@ def bind_into(target: Tensor, primitive: type[Primitive], inputs: Inputs, params
 
 
 def _write(mode: Mode, plan: Plan, inputs: Inputs, target: Tensor) -> None:
-    if mode.recorder is None:
-        plan.run(inputs, target)
-    else:
-        mode.recorder.run(plan, inputs, target)
-    count_write(target)
+    try:
+        if mode.recorder is None:
+            plan.run(inputs, target)
+        else:
+            mode.recorder.run(plan, inputs, target)
+    finally:  # `count_write` without a call, at which Ctrl-C could leave the write uncounted
+        target._clock.version += 1
+        target._storage.writes += 1
 
 
 def _check_fit(result: Spec, target: Spec) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from danlu._core import devices
+from danlu._core.concurrency import Locks, forks
 from danlu._core.devices import device
 from danlu._core.dispatch import bind, empty
 from danlu._core.modes import local, switched
@@ -26,6 +27,8 @@ from danlu._core.tensor import Tensor, wrap
 from danlu._core.writes import assign
 from danlu._devices import batch_rules
 from danlu._ops.memory import check_inside
+
+_registering = Locks()  # A weak dictionary's `setdefault` is not one step.
 
 
 class Axis(NamedTuple):
@@ -41,8 +44,10 @@ class Level:
     by_slot: WeakValueDictionary[int, Level] = WeakValueDictionary()  # noqa: RUF012
 
     def __init__(self, size: int, randomness: str) -> None:
-        slot = next(slot for slot in itertools.count() if Level.by_slot.setdefault(slot, self) is self)
-        self.axis, self.randomness, self.running = Axis(slot, size), randomness, True
+        self.randomness, self.running = randomness, True
+        with _registering[forks[0]]:
+            slot = next(slot for slot in itertools.count() if Level.by_slot.setdefault(slot, self) is self)
+        self.axis = Axis(slot, size)
 
 
 class BatchedDevice(device):
@@ -77,7 +82,8 @@ _devices: WeakValueDictionary[tuple[device, tuple[Axis, ...]], BatchedDevice] = 
 def _batched_device(shown: device, axes: tuple[Axis, ...]) -> BatchedDevice:
     made = object.__new__(BatchedDevice)
     made.type, made.index, made._backend, made._shown, made.axes = shown.type, shown.index, "batched", shown, axes
-    return _devices.setdefault((shown, axes), made)
+    with _registering[forks[0]]:
+        return _devices.setdefault((shown, axes), made)
 
 
 @dataclass(frozen=True)
@@ -115,6 +121,14 @@ def logical(batch: Tensor, axes: Sequence[Axis]) -> Tensor:
     storage.device, storage.foreign = place_of(spec.device, set(axes)), True
     example = Spec(spec.shape[count:], spec.strides[count:], spec.dtype, storage.device)
     return wrap(storage, example, batch._offset, batch._clock)
+
+
+def join_storage(x: Tensor, other: Tensor) -> bool:
+    """Whether two tensors lie in one batch of memory. If so they get one storage, where `logical` has made two."""
+    batched = isinstance(x._spec.device, BatchedDevice) and x._spec.device is other._spec.device
+    if batched and x._storage.memory == other._storage.memory:
+        x._storage = other._storage
+    return x._storage is other._storage
 
 
 class _Crossing(Node):

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
+from danlu._core.lines import Line
 from danlu._core.primitive import BACKENDS
 from danlu._devices.cpu.backend import writing
 from danlu._devices.cpu.packed_weights import Packed, packed_memory
 from danlu._graph.arena import shared_arenas
-from danlu._graph.lines import Line
 from danlu._graph.lowering import Launch, Place, lower
 from danlu._graph.memory_plan import plan_memory
 from danlu._graph.passes import PASSES
@@ -44,7 +44,7 @@ class Executable(Runnable):
         self._runners: dict[Op, Any] = {}
         self._arenas = shared_arenas()
         self._latest: tuple[Run, dict[int, float]] | None = None
-        self.runs = 0
+        self.last_use = 0  # for the cache that holds it
 
     def _lay_out(self) -> int:
         self.launches = lower(self.program)
@@ -112,7 +112,6 @@ class Executable(Runnable):
                 seconds[place] = time.perf_counter() - start
                 run.place = place + 1
         self._latest = run, seconds
-        self.runs += 1
 
     def _run_in_python(self, op: Op, values: list[Any], shifts: list[int]) -> None:
         def value(x: Window | Number | None) -> Any:

@@ -34,7 +34,7 @@ class Explanation(str):
             lines += _table(part)
         if programs.built:
             lines += ["", f"Programs built: {programs.built}, of which {len(programs)} are kept."]
-        lines += [f"Recorded again because {reason}." for reason in programs.reasons]
+        lines += [f"Recorded again because {reason}." for reason in list(programs.reasons)]
         self = cls("\n".join(lines))
         self._parts = parts
         return self

@@ -16,7 +16,7 @@ from danlu._devices.cpu.stages import routine_for
 class Form:
     """A call that can be deferred. Its operands are its inputs, and then the target if it has one."""
 
-    __slots__ = ("call", "generator", "numbers", "outputs", "pinned", "single", "tensors", "written")
+    __slots__ = ("call", "generator", "numbers", "outputs", "pinned", "single", "specs", "tensors", "written")
 
     def __init__(self, call: Call) -> None:
         routine = routine_for(call)
@@ -29,6 +29,7 @@ class Form:
         self.numbers = tuple([place for place in present if call.inputs[place].is_number])
         tensors = [(place, place in written) for place in present if not call.inputs[place].is_number]
         self.tensors = (*tensors, (count, True)) if call.into else tuple(tensors)  # each with whether it is written
+        self.specs = tuple([call.inputs[place] if place < count else call.outputs[0] for place, _ in self.tensors])
         self.outputs = () if call.into else tuple(outputs)
         self.generator = call.params.get("generator") if call.primitive.draws_random else None
         self.pinned = may_raise or self.generator is not None or _can_fail(call)

@@ -8,6 +8,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 from weakref import ref
 
@@ -46,6 +47,7 @@ class _Variant:
     differed: int = 0
     outdated: int = 0  # calls in a row that found the replay from the call before out of date
     resting: int = 0
+    last_use: int = 0
 
 
 class Hybridized(Compiled):
@@ -54,6 +56,8 @@ class Hybridized(Compiled):
     def __init__(self, function: Callable[..., Any], memory_budget: int | None = None) -> None:
         super().__init__(function, memory_budget)
         self._variants: dict[Any, _Variant] = {}
+        self._next_use = count().__next__
+        self._latest: tuple[Any, ...] | None = None  # signature
         self._replayed = 0  # calls in a row
         self._new_values = 0
         self._obstacle: str | None = None
@@ -75,13 +79,12 @@ class Hybridized(Compiled):
         variant = self._variant((structure, describe(tensors), tuple(others), modes(mode)))
         reason = None
         for replay in variant.replays:
-            given = tensors.copy()
-            refusal = replay.refusal(given)
+            refusal, result = replay.attempt(tensors)
             if refusal is None:
                 self._replayed += 1
                 variant.obstructed = variant.differed = variant.outdated = 0
                 self._programs.latest = [] if replay.executable is None else [replay.executable]
-                return replay.run(given)
+                return result
             reason = reason or refusal
         if reason is not None and self._replayed:
             self._programs.reasons.append(reason)
@@ -92,19 +95,20 @@ class Hybridized(Compiled):
         return self._watch(variant, args, kwargs, leaves, tensors, reason)
 
     def _variant(self, signature: tuple[Any, ...]) -> _Variant:
-        variant = self._variants.pop(signature, None)
+        variant, latest, self._latest = self._variants.get(signature), self._latest, signature
         if variant is not None:
             self._new_values = 0
         else:
-            variant = _Variant()
-            for latest in list(self._variants)[-1:]:
+            if latest is not None:
                 self._programs.reasons.append(_change(latest, signature))
                 self._new_values = self._new_values + 1 if latest[2] != signature[2] else 0
                 if self._new_values == _MOST_NEW_VALUES:
                     self._warn(Obstacle("takes a new number or object in each call, where a replay needs a tensor"))
-            for old in list(self._variants)[:-_MOST_SIGNATURES]:
+            by_age = sorted(self._variants.copy().items(), key=lambda entry: entry[1].last_use)
+            for old, _ in by_age[:-_MOST_SIGNATURES]:
                 self._variants.pop(old, None)
-        self._variants[signature] = variant
+            variant = self._variants.setdefault(signature, _Variant())
+        variant.last_use = self._next_use()
         return variant
 
     def _watch(

@@ -19,11 +19,20 @@ Claim = tuple[int, int]  # the tape's number for the buffer, and the offset from
 _SLOT: Any = Storage.memory  # type: ignore[misc]  # the descriptor, which the subclasses hide
 
 
+def run_claims(storage: Storage, but: Tape | None = None) -> None:
+    """Run the tapes that have claimed a storage."""
+    for tape in list(getattr(storage, "claims", ())):
+        if tape is not but:
+            tape.finish()
+            tape.release(storage)  # Ctrl-C or a fork may have kept it from that
+
+
 class Pending(Storage):
     """Several tapes may read it, or one may write it."""
 
     __slots__ = ()
 
+    claimed = True
     claims: dict[Tape, Claim]
     writer: Tape | None
     held: Any  # its memory; None if the writer has yet to make it
@@ -35,16 +44,14 @@ class Pending(Storage):
 
     @property
     def memory(self) -> Any:
-        for tape in list(self.claims):
-            tape.finish()
-            tape.release(self)  # Ctrl-C may have kept it from that
+        run_claims(self)
         held = self.held
-        return held if type(self) is Pending else self.memory
+        return held if self.claimed else self.memory
 
     @memory.setter
     def memory(self, memory: Any) -> None:
         self.memory  # noqa: B018
-        if type(self) is Pending:  # another thread has claimed it since
+        if self.claimed:  # another thread has claimed it since
             self.held, self.size = memory, memory.nbytes
         else:
             _SLOT.__set__(self, memory)

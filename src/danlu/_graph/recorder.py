@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from danlu._core.concurrency import after_fork
 from danlu._core.devices import CPU, META
+from danlu._core.lines import current_line
 from danlu._core.modes import local
-from danlu._core.plans import Plan
+from danlu._core.plans import Plan, make_plan
 from danlu._core.primitive import BACKENDS
 from danlu._core.spec import Spec
 from danlu._core.storage import Storage
 from danlu._core.tensor import Tensor
+from danlu._core.watching import watchers
 from danlu._devices.cpu.backend import writing
 from danlu._devices.cuda.memory import DeviceMemory
 from danlu._graph.forms import VIEW, Form, form_of
 from danlu._graph.gpu import forms as gpu
-from danlu._graph.lines import current_line
-from danlu._graph.pending import Pending
+from danlu._graph.pending import run_claims
 from danlu._graph.repairs import Repairs
 from danlu._graph.tape import Key, Tape
 from danlu._native import Memory, claims
@@ -34,6 +35,9 @@ MOST_OPERATIONS = 20_000  # on one tape; a longer call runs in parts
 # Exposed memory can change behind the recorder. Up to these sizes a read takes a copy, and above them it runs at once.
 # The copies of a watched call are larger, because a replay needs none and cannot be made from a call that ran in parts.
 _LARGEST_COPY, _LARGEST_WATCHED_COPY = 4 << 20, 1 << 30
+_CLOSED, _CONVERTED = -1, -2  # answers of `claims.append`
+
+_under_way: dict[Recorder, None] = {}  # in all threads
 
 
 class Recorder:
@@ -49,14 +53,16 @@ class Recorder:
     def call(self, function: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
         """Call `function` with its operations deferred. They have run when this returns or raises."""
         try:
+            _under_way[self] = None
             return self._call(function, args, kwargs)
         except BaseException:
-            local.mode.recorder = local.mode.watcher = None  # Ctrl-C may have come just before these two steps
             try:
-                self.tape.finish()
+                self.tape.finish()  # Ctrl-C may have come just before that
             finally:
                 self.repairs.make()
             raise
+        finally:
+            del _under_way[self]
 
     def _call(self, function: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
         mode = local.mode
@@ -103,8 +109,10 @@ class Recorder:
                 result = claims.append(tape, form, inputs, into)
             if type(result) is not int:
                 break
-            if result < 0:
+            if result == _CLOSED:
                 self._renew()
+            elif result == _CONVERTED:
+                return self.run(_planned_again(plan, inputs, into), inputs, into)
             elif result in form.numbers:
                 return self._run_now(plan, inputs, into)
             else:
@@ -120,10 +128,8 @@ class Recorder:
         """Deal with an operand that the tape cannot claim as it is, and return the inputs to try next."""
         x, writes = (inputs[place], place in form.written) if place < len(inputs) else (into, True)
         storage = x._storage
-        for rival in [tape for tape in getattr(storage, "claims", ()) if tape is not self.tape]:
-            rival.finish()
-            rival.release(storage)
-        if type(storage) is not Pending and not isinstance(storage.memory, (Memory, DeviceMemory)):  # Failed raises
+        run_claims(storage, but=self.tape)
+        if not storage.claimed and not isinstance(storage.memory, (Memory, DeviceMemory)):  # Failed raises
             raise RuntimeError("a kernel was given a tensor that has no memory.")
         if storage.exposed:
             low, high = x._spec.byte_reach
@@ -146,6 +152,7 @@ class Recorder:
         self.tape.finish()
 
     def _renew(self) -> None:
+        self.tape.finish()  # waits for the thread that runs it
         error, self.tape = self.tape.error, Tape(self._compiler, set(self._arguments), self.watcher is not None)
         if error is not None:
             raise error
@@ -158,8 +165,8 @@ class Recorder:
         )
         return BACKENDS[spec.device._backend].empty(spec) if promised is None else promised
 
-    def convert(self, whole: Tensor) -> bool:
-        return whole._spec.device is CPU and self.tape.convert(whole, _conversion(whole._spec))
+    def convert(self, whole: Tensor, relabel: Iterator[None]) -> bool:
+        return whole._spec.device is CPU and self.tape.convert(whole, _conversion(whole._spec), relabel)
 
 
 @lru_cache(maxsize=1024)
@@ -167,9 +174,16 @@ def _conversion(private: Spec) -> Form:
     return Form(writing(private, private.public))
 
 
-def _stop_recording() -> None:
+def _planned_again(plan: Plan, inputs: tuple[Any, ...], into: Tensor | None) -> Plan:
+    """For operands that another thread has just taken out of a private layout."""
+    call = plan.call
+    return make_plan(type(call.primitive), inputs, tuple(call.params.values()), None if into is None else into._spec)
+
+
+@after_fork
+def _end_recordings() -> None:
+    """A loader's worker never returns to the call in which it was forked, and other threads' calls are cut short."""
     local.mode.recorder = local.mode.watcher = None
-
-
-if hasattr(os, "register_at_fork"):  # a loader's worker never returns to the call in which it was forked
-    os.register_at_fork(after_in_child=_stop_recording)
+    watchers.clear()
+    for recorder in list(_under_way):
+        recorder.repairs.make()

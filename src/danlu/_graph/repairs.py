@@ -33,7 +33,7 @@ class Repairs:
 def _has_failed(value: Any) -> bool:
     storage = value._storage if isinstance(value, Tensor) else None
     if type(storage) is Pending:  # Ctrl-C may have kept its tape from releasing it
-        for tape in [tape for tape in storage.claims if tape.closed]:
+        for tape in [tape for tape in list(storage.claims) if tape.closed]:
             tape.finish()
             tape.release(storage)
     return type(storage) is Failed

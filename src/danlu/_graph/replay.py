@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 from weakref import ref
 
+from danlu._core.concurrency import Locks, holding
+from danlu._core.nodes import AccumulateGrad
 from danlu._core.tensor import Tensor
 from danlu._graph import nests
 from danlu._graph.blueprint import Blueprint, drawn
@@ -87,6 +89,8 @@ class Replay:
         leaves: list[Any] = []
         self._structure = nests.flatten(result, leaves)
         self._reads = [(owner, use.before is not None) for owner, use in watcher.leaves if use.reads]
+        self._locks = _locks_of(owner for owner, _ in self._reads if not isinstance(owner, int))
+        self._takes_leaves = any(isinstance(owner, int) for owner, _ in self._reads)
         self._owners, grads = [], []
         for owner, use in watcher.leaves:
             grad = (watcher.given[owner] if isinstance(owner, int) else owner)._grad
@@ -110,7 +114,21 @@ class Replay:
 
     # Replaying
 
-    def refusal(self, given: list[Tensor]) -> str | None:
+    def attempt(self, arguments: list[Tensor]) -> tuple[str | None, Any]:
+        """(None, the result), or (why this replay does not fit, None)."""
+        if not self._reads:
+            return self._attempt(arguments.copy())
+        # It adds to gradients, as other threads may.
+        locks = self._locks
+        if self._takes_leaves:
+            locks = _locks_of(arguments[owner] if isinstance(owner, int) else owner for owner, _ in self._reads)
+        return holding(locks, self._attempt, arguments.copy())
+
+    def _attempt(self, given: list[Tensor]) -> tuple[str | None, Any]:
+        refusal = self._refusal(given)
+        return refusal, self._run(given) if refusal is None else None
+
+    def _refusal(self, given: list[Tensor]) -> str | None:
         """Why this replay does not fit, or None. It appends to `given`, the arguments, the gradients that it reads."""
         if (fact := first_false(self._frozen)) is not None:
             return f"{self._facts.describe(fact)} has changed"
@@ -137,7 +155,7 @@ class Replay:
                 return f"the setting {name!r} has been switched on or off"
         return None
 
-    def run(self, given: list[Tensor]) -> Any:
+    def _run(self, given: list[Tensor]) -> Any:
         numbers, stream = self._numbers.copy(), {}
         for slot, group, name, entry in self._settings:
             numbers[slot] = float(group[name] if entry is None else group[name][entry])
@@ -156,12 +174,23 @@ class Replay:
         try:
             if self.executable is not None:
                 self.executable.run(sources, numbers, results, self._lines)
-        finally:
-            for clock, count in self._clocks:
-                (given[clock]._clock if isinstance(clock, int) else clock).version += count
-            for target, count in self._written:
-                (given[target]._storage if isinstance(target, int) else target).writes += count
+            self._count_writes(given)
+        except BaseException:  # some may have happened, or Ctrl-C has come while they were counted
+            self._count_writes(given)
+            raise
         values = iter(self._blueprint.build(given, results, stream))
         for leaf in owners:
             leaf._grad = next(values)
         return nests.rebuild(self._structure, values)
+
+    def _count_writes(self, given: list[Tensor]) -> None:
+        for clock, count in self._clocks:
+            (given[clock]._clock if isinstance(clock, int) else clock).version += count
+        for target, count in self._written:
+            (given[target]._storage if isinstance(target, int) else target).writes += count
+
+
+def _locks_of(leaves: Iterable[Tensor]) -> list[Locks]:
+    """Those that guard their `.grad`, in the one order that keeps threads from blocking each other for ever."""
+    nodes = [leaf._edge[0] for leaf in leaves if leaf._edge is not None]
+    return sorted([node._locks for node in nodes if isinstance(node, AccumulateGrad)], key=id)

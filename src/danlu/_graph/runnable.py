@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from danlu._graph.lines import Line
+from danlu._core.lines import Line
 from danlu._graph.passes.cleanup import drop_dead_code
 from danlu._graph.passes.recompute import recompute_until
 from danlu._graph.program import Op, Program, Role

@@ -11,7 +11,6 @@ import numpy as np
 
 from danlu._core import dtypes
 from danlu._core.devices import device
-from danlu._core.engine import running
 from danlu._core.geometry import Size
 from danlu._core.modes import Mode
 from danlu._core.nodes import AccumulateGrad
@@ -60,5 +59,5 @@ def describe(tensors: Sequence[Tensor]) -> tuple[Any, ...]:
 
 
 def modes(mode: Mode) -> tuple[Any, ...]:
-    own = mode.grad, mode.inference, mode.interceptors, mode.devices, mode.overrides, running.inspector
+    own = mode.grad, mode.inference, mode.interceptors, mode.devices, mode.overrides, mode.inspector
     return own, dtypes.get_default_dtype(), *[read() for read in surroundings]

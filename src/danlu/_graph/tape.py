@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 from weakref import ref
 
+from danlu._core.concurrency import Locks, forks
 from danlu._core.devices import device
+from danlu._core.lines import Line
 from danlu._core.modes import local
 from danlu._core.nodes import AccumulateGrad
 from danlu._core.private_layout import PrivateLayout
@@ -17,7 +18,6 @@ from danlu._core.tensor import Tensor, wrap
 from danlu._core.watching import obstruct
 from danlu._devices.cuda.memory import on_stream
 from danlu._graph.forms import Form
-from danlu._graph.lines import Line
 from danlu._graph.pending import Failed, Pending
 from danlu._graph.program import Buffer, Number, Op, Operand, Program, Role, Window
 from danlu._native import Memory, claims
@@ -56,7 +56,7 @@ class Tape:
         self.key: Key | None = None
         self.executable: Runnable | None = None
         self.error: BaseException | None = None  # that another thread met in running it
-        self._compiler, self._lock = compiler, threading.RLock()
+        self._compiler, self._locks = compiler, Locks()
         self._results: dict[int, Memory] = {}
         self._failure = "It was interrupted."
 
@@ -78,21 +78,22 @@ class Tape:
             original, start = self.copies.get(storage, (storage, 0))
             yield buffer, original, start + offset, self.sources[buffer]()
 
-    def convert(self, whole: Tensor, copy: Form) -> bool:
+    def convert(self, whole: Tensor, copy: Form, relabel: Iterator[None]) -> bool:
         """Let a storage that this tape makes stand for a copy of itself from now on."""
         storage = whole._storage
-        with self._lock:
+        with self._locks[forks[0]]:
             if self.closed or type(storage) is not Pending or storage.held is not None or storage.writer is not self:
                 return False
             claims.append(self, copy, (whole,), claims.promise(self, whole._spec.public))
             old, new = storage.claims[self][0], len(self.sizes) - 1
             self.made[new], storage.claims[self] = self.made[old], (new, 0)
             del self.made[old]
+            any(relabel)
             return True
 
     def finish(self) -> None:
         """Run what has been recorded, unless that has happened."""
-        with self._lock:
+        with self._locks[forks[0]]:
             if self.closed:
                 return
             mode, kept = local.mode, {}
@@ -101,7 +102,7 @@ class Tape:
             try:
                 self.closed, mode.recorder, mode.watcher = True, None, None
                 kept = {number: storage for number, weak in self.made.items() if (storage := weak()) is not None}
-                for generator in self.generators:
+                for generator in tuple(self.generators):
                     if generator._pending == self.finish:
                         generator._pending = None
                 self._run(kept)

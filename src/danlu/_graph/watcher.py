@@ -11,12 +11,12 @@ from weakref import ref
 
 from danlu._core.devices import device
 from danlu._core.generator import Generator, default_generator, generator_of, gpu_generators
+from danlu._core.lines import Line, current_line
 from danlu._core.nodes import AccumulateGrad, Node, next_order
 from danlu._core.primitive import Primitive
 from danlu._core.storage import Clock, Storage
 from danlu._core.tensor import Tensor
 from danlu._graph.facts import Facts
-from danlu._graph.lines import Line, current_line
 from danlu._graph.signatures import constant, describe
 from danlu._graph.tape import Key, Tape
 

@@ -89,5 +89,8 @@ def reset_peak_memory() -> None: ...
 def empty_cache() -> None:
     """Return to the system the memory that is held for reuse."""
 
+def fail_allocation(number: int, /) -> int:
+    """For tests: make the coming allocation with this number fail, from 1. Returns what was left of the last count."""
+
 def set_cache_limit(nbytes: int, /) -> int:
     """Bound the memory held for reuse, and return the previous bound."""

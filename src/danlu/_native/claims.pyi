@@ -5,7 +5,8 @@ def register_types(
 ) -> None: ...
 def append(tape: Any, form: Any, inputs: tuple[Any, ...], into: Any, /) -> Any:
     """Note a call, count its writes to inputs, and return its result. Or do nothing, and return an integer: -1 if the
-    tape is closed, else the place of an operand that is another tape's, exposed, failed, or too large an integer."""
+    tape is closed, -2 if an operand no longer has the form's spec, else the place of an operand that is another
+    tape's, exposed, failed, or too large an integer."""
 
 def promise(tape: Any, spec: Any, /) -> Any:
     """An uninitialised tensor that the tape will make; None if it is closed."""

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from danlu._core import dtypes
 from danlu._core.dispatch import bind
-from danlu._core.modes import local, switched
+from danlu._core.modes import Block, Mode, local, switched
 from danlu._core.primitive import Primitive
 from danlu._core.primitives import cast
 from danlu._core.tensor import Tensor
@@ -32,26 +31,32 @@ class _Setting(NamedTuple):
     dtype: dtypes.dtype
 
 
-class _State(threading.local):
-    def __init__(self) -> None:
-        self.settings = {
-            name: _Setting(False, dtypes.bfloat16 if name == "cpu" else dtypes.float16) for name in _DEVICES
-        }
-        self.narrow: dict[str, dtypes.dtype] = {}  # for each device type on which autocast is on
-        self.caching = True
-        self.outer: list[tuple[_Setting, bool]] = []  # what the open contexts will restore
-        # Casts of parameters, by id: (the parameter, what the cast depends on, the cast)
-        self.casts: dict[int, tuple[Tensor, tuple[Any, ...], Tensor]] = {}
+class _State(NamedTuple):
+    """A thread's `mode.autocast`. It is replaced as a whole."""
+
+    settings: dict[str, _Setting]
+    narrow: dict[str, dtypes.dtype]  # for each device type on which autocast is on
+    caching: bool
+    # Casts of parameters within the outermost block, by id: (the parameter, what the cast depends on, the cast)
+    casts: dict[int, tuple[Tensor, tuple[Any, ...], Tensor]] | None
 
 
-_state = _State()
-surroundings.append(lambda: (_state.settings["cpu"], _state.settings["cuda"]))
+_OFF = _State(
+    {name: _Setting(False, dtypes.bfloat16 if name == "cpu" else dtypes.float16) for name in _DEVICES}, {}, True, None
+)
+
+
+def _state() -> _State:
+    return local.mode.autocast or _OFF
+
+
+surroundings.append(lambda: ((settings := _state().settings)["cpu"], settings["cuda"]))
 
 
 def _is_eligible(x: Any) -> bool:
     return (
         isinstance(x, Tensor)
-        and x.device.type in _state.narrow
+        and x.device.type in (local.mode.autocast or _OFF).narrow
         and x.dtype.is_floating_point
         and x.dtype is not dtypes.float64
     )
@@ -61,17 +66,18 @@ def _cast(x: Any, dtype: dtypes.dtype | None) -> Any:
     """`x` in `dtype`, or with None in the 16-bit type of its device, if autocast applies to it."""
     if not _is_eligible(x):
         return x
-    dtype = dtype or _state.narrow[x.device.type]
+    _, narrow, caching, casts = local.mode.autocast
+    dtype = dtype or narrow[x.device.type]
     if x._spec.dtype is dtype:
         return x
     if local.mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
         return cast(x, dtype)
-    if not (_state.caching and _state.outer and x.is_leaf and x.requires_grad) or x._storage.exposed:
-        return _kept_casts.kept_cast(x, dtype) if _state.caching else cast(x, dtype)
+    if casts is None or not (caching and x.is_leaf and x.requires_grad) or x._storage.exposed:
+        return _kept_casts.kept_cast(x, dtype) if caching else cast(x, dtype)
     stamp = (x._storage, x._storage.writes, x._spec, dtype, local.mode.grad)
-    known = _state.casts.get(id(x))
+    known = casts.get(id(x))
     if known is None or known[1] != stamp:
-        known = _state.casts[id(x)] = (x, stamp, _kept_casts.kept_cast(x, dtype))
+        known = casts[id(x)] = (x, stamp, _kept_casts.kept_cast(x, dtype))
     return known[2]
 
 
@@ -104,22 +110,29 @@ _intercept = _Casting()
 def _setting(device_type: str) -> _Setting:
     if device_type not in _DEVICES:
         raise RuntimeError(f"autocast: the device type must be one of {', '.join(_DEVICES)}, not {device_type!r}.")
-    return _state.settings[device_type]
+    return _state().settings[device_type]
+
+
+def _fields(state: _State, device_type: str, setting: _Setting) -> dict[str, Any]:
+    """The fields of this thread's mode, with one setting of `state` changed."""
+    settings = {**state.settings, device_type: setting}
+    narrow, others = {name: own.dtype for name, own in settings.items() if own.enabled}, without_autocast()
+    return {
+        "autocast": _State(settings, narrow, state.caching, state.casts),
+        "interceptors": (_intercept, *others) if narrow else others,
+    }
 
 
 def _apply(device_type: str, setting: _Setting) -> None:
-    _state.settings[device_type] = setting
-    _state.narrow = {name: own.dtype for name, own in _state.settings.items() if own.enabled}
-    mode = local.mode
-    others = without_autocast()
-    mode.interceptors = (_intercept, *others) if _state.narrow else others
+    mode, fields = local.mode, _fields(_state(), device_type, setting)
+    mode.autocast, mode.interceptors = fields["autocast"], fields["interceptors"]
 
 
 def has_device(device_type: str) -> bool:
     return device_type == "cpu" or (device_type == "cuda" and survey().count > 0)
 
 
-class autocast:
+class autocast(Block):
     """A context and a decorator. Inside it, operations cast their floating-point inputs (but not float64) as needed."""
 
     def __init__(
@@ -138,17 +151,11 @@ class autocast:
             warnings.warn(f"autocast stays off: {reason}.", stacklevel=2)
         self._enabled, self._cache_enabled = enabled and usable, cache_enabled
 
-    def __enter__(self) -> autocast:
-        _state.outer.append((_setting(self.device), _state.caching))
-        _state.caching = _state.caching if self._cache_enabled is None else self._cache_enabled
-        _apply(self.device, _Setting(self._enabled, self.fast_dtype))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        setting, _state.caching = _state.outer.pop()
-        _apply(self.device, setting)
-        if not _state.outer:
-            _state.casts.clear()
+    def _mode_changes(self, mode: Mode) -> dict[str, Any]:
+        settings, narrow, caching, casts = _state()
+        caching = caching if self._cache_enabled is None else self._cache_enabled
+        state = _State(settings, narrow, caching, {} if casts is None else casts)
+        return _fields(state, self.device, _Setting(self._enabled, self.fast_dtype))
 
     def __call__(self, func: F) -> F:
         @functools.wraps(func)
@@ -162,7 +169,7 @@ class autocast:
 def current(device_type: str = "cpu") -> autocast:
     """A context that brings the present setting back later."""
     setting = _setting(device_type)
-    return autocast(device_type, setting.dtype, setting.enabled, _state.caching)
+    return autocast(device_type, setting.dtype, setting.enabled, _state().caching)
 
 
 def is_autocast_available(device_type: str) -> bool:
@@ -193,12 +200,13 @@ def set_autocast_dtype(device_type: str, dtype: dtypes.dtype) -> None:
 
 def is_autocast_cache_enabled() -> bool:
     """Whether `autocast` keeps its casts of unchanged weights."""
-    return _state.caching
+    return _state().caching
 
 
 def clear_autocast_cache() -> None:
     """Drop the casts of parameters that were kept for reuse."""
-    _state.casts.clear()
+    if (casts := _state().casts) is not None:
+        casts.clear()
     _kept_casts.forget()
 
 

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import traceback
 import warnings
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
-from danlu._core import engine
-from danlu._core.modes import local, switched
+from danlu._core.lines import PACKAGE
+from danlu._core.modes import Block, Mode, local, switched
 from danlu._core.nodes import Gradients, Node
 from danlu._core.tensor import Tensor
+from danlu.autograd._immediate import Immediate
 
 __all__ = ["detect_anomaly", "is_anomaly_check_nan_enabled", "is_anomaly_enabled", "set_detect_anomaly"]
-
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_check_nan = True
 
 
 def _note_origin(node: Node) -> None:
     frames = [
-        entry for entry in traceback.walk_stack(sys._getframe()) if not entry[0].f_code.co_filename.startswith(_PACKAGE)
+        entry for entry in traceback.walk_stack(sys._getframe()) if not entry[0].f_code.co_filename.startswith(PACKAGE)
     ]
     node.metadata["traceback_"] = traceback.StackSummary.extract(reversed(frames[:8])).format()
 
@@ -33,19 +32,22 @@ def _origin(node: Node) -> str:
     return "It comes from this forward call, innermost last:\n" + "".join(lines).rstrip()
 
 
-def _inspected(node: Node, grads: Gradients, needs: Sequence[bool] | None) -> Sequence[Tensor | None]:
+def _inspected(check_nan: bool, node: Node, grads: Gradients, needs: Sequence[bool] | None) -> Sequence[Tensor | None]:
     try:
         results = node._backward(grads, needs)
     except Exception:
         warnings.warn(f"Error detected in {node._label()}. {_origin(node)}", stacklevel=1)
         raise
     with switched(grad=False):
-        for position, g in enumerate(results if _check_nan else ()):
+        for position, g in enumerate(results if check_nan else ()):
             if g is not None and not g.is_meta and (g._values() if g.is_sparse else g).isnan().any():  # type: ignore[attr-defined, unused-ignore]
                 raise RuntimeError(
                     f"Function '{node._label()}' returned nan values in its {position}th output. {_origin(node)}"
                 )
     return results
+
+
+_INSPECTORS = {check_nan: partial(_inspected, check_nan) for check_nan in (False, True)}
 
 
 def is_anomaly_enabled() -> bool:
@@ -55,39 +57,27 @@ def is_anomaly_enabled() -> bool:
 
 def is_anomaly_check_nan_enabled() -> bool:
     """Whether anomaly detection raises for a gradient that holds NaN."""
-    return _check_nan
+    return local.mode.inspector is not _INSPECTORS[False]
 
 
-def _switch(enabled: bool, check_nan: bool) -> tuple[bool, bool]:
-    global _check_nan
-    before, mode = (is_anomaly_enabled(), _check_nan), local.mode
-    others = tuple(observer for observer in mode.observers if observer is not _note_origin)
-    mode.observers, _check_nan = (*others, _note_origin) if enabled else others, check_nan
-    engine.running.inspector = _inspected if enabled else None
-    return before
-
-
-class detect_anomaly:
+class detect_anomaly(Block):
     """Inside this context, a backward step that fails or gives NaN names the forward line that it belongs to."""
+
+    _enabled = True
 
     def __init__(self, check_nan: bool = True) -> None:
         self.check_nan = check_nan
 
-    def __enter__(self) -> None:
-        self._before = _switch(True, self.check_nan)
+    def _mode_changes(self, mode: Mode) -> dict[str, Any]:
+        others = tuple(observer for observer in mode.observers if observer is not _note_origin)
+        if not self._enabled:
+            return {"observers": others, "inspector": None}
+        return {"observers": (*others, _note_origin), "inspector": _INSPECTORS[bool(self.check_nan)]}
 
-    def __exit__(self, *_: object) -> None:
-        _switch(*self._before)
 
-
-class set_detect_anomaly:
+class set_detect_anomaly(Immediate, detect_anomaly):
     """Switches `detect_anomaly` at once, for this thread. As a context it switches back at the end."""
 
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
-        self._before = _switch(mode, check_nan)
-
-    def __enter__(self) -> None:
-        """It is on already."""
-
-    def __exit__(self, *_: object) -> None:
-        _switch(*self._before)
+        self._enabled, self.check_nan = mode, check_nan
+        self._switch_now()

@@ -7,7 +7,8 @@ import inspect
 from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from danlu._core.modes import local
+from danlu._core.modes import Block, Mode, local
+from danlu.autograd._immediate import Immediate
 
 __all__ = [
     "enable_grad",
@@ -31,7 +32,7 @@ def is_inference_mode_enabled() -> bool:
     return local.mode.inference
 
 
-class _GradMode:
+class _GradMode(Block):
     """A context, and a decorator with or without parentheses. A generator runs in it only while it is awake."""
 
     _grad: bool
@@ -42,29 +43,13 @@ class _GradMode:
         def __new__(cls, *args, **kwargs):
             return cls()(args[0]) if len(args) == 1 and callable(args[0]) else super().__new__(cls)
 
-    def __enter__(self) -> None:
-        self.__dict__.setdefault("_before", []).append(self._switch())
-
-    def __exit__(self, *_: object) -> None:
-        mode = local.mode
-        mode.grad, mode.inference = self.__dict__["_before"].pop()
-
-    def _switch(self) -> tuple[bool, bool]:
-        mode = local.mode
-        before = mode.grad, mode.inference
-        if self._inference is not None:
-            mode.inference = self._inference
-        mode.grad = self._grad and not mode.inference
-        return before
+    def _mode_changes(self, mode: Mode) -> dict[str, Any]:
+        inference = mode.inference if self._inference is None else self._inference
+        return {"grad": self._grad and not inference, "inference": inference}
 
     def _run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        mode = local.mode
-        before = mode.grad, mode.inference
-        try:
-            self._switch()
+        with self:
             return function(*args, **kwargs)
-        finally:
-            mode.grad, mode.inference = before
 
     def __call__(self, function: F) -> F:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -105,20 +90,15 @@ class inference_mode(_GradMode):
         self._inference, self._grad = mode, not mode
 
 
-class set_grad_enabled(_GradMode):
+class set_grad_enabled(Immediate, _GradMode):
     """Switches recording at once. As a context it switches back at the end; as a decorator, it holds for each call."""
 
     def __init__(self, mode: bool) -> None:
         if not isinstance(mode, bool):
             raise TypeError(f"set_grad_enabled: expected True or False, not {mode!r}.")
         self._grad = mode
-        self._before = [self._switch()]
-
-    def __enter__(self) -> None:
-        if not self._before:
-            super().__enter__()
+        self._switch_now()
 
     def __call__(self, function: F) -> F:
-        if self._before:
-            self.__exit__()
+        self._switch_back()
         return super().__call__(function)

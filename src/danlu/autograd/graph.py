@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from danlu._core.modes import local
+from danlu._core.modes import Block, Mode
 from danlu._core.nodes import Node, Packer
 from danlu._core.plans import count_write
 from danlu._core.tensor import Tensor
@@ -34,17 +34,14 @@ def increment_version(tensor: Tensor | Iterable[Tensor]) -> None:
         count_write(x)
 
 
-class saved_tensors_hooks:
+class saved_tensors_hooks(Block):
     """Inside this context, nodes keep `pack_hook(tensor)`, and call `unpack_hook` on that when they need the tensor."""
 
     def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         self.pack_hook, self.unpack_hook = pack_hook, unpack_hook
 
-    def __enter__(self) -> None:
-        local.mode.packers += (Packer(self.pack_hook, self.unpack_hook),)
-
-    def __exit__(self, *_: object) -> None:
-        local.mode.packers = local.mode.packers[:-1]
+    def _mode_changes(self, mode: Mode) -> dict[str, Any]:
+        return {"packers": (*mode.packers, Packer(self.pack_hook, self.unpack_hook))}
 
 
 class save_on_cpu(saved_tensors_hooks):

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import danlu
 from danlu._core.dispatch import bind
-from danlu._core.modes import local, switched
+from danlu._core.modes import Interceptor, local, switched
 from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._core.writes import bind_into, check_writable, rewrite_history
-from danlu._devices.batched import Level, axes_of, enter, leave, place_of
+from danlu._devices.batched import Level, axes_of, enter, join_storage, leave, place_of
 from danlu.utils._pytree import tree_flatten, tree_unflatten
 
 _RANDOMNESS = ("error", "different", "same")
@@ -31,9 +30,8 @@ def _dims_for(dims: Any, tree: Any, what: str) -> list[Any]:
     raise ValueError(f"vmap: {what}={dims} does not match the structure of the values.")
 
 
-@contextmanager
-def _mapping(size: int, randomness: str) -> Iterator[Level]:
-    level = Level(size, randomness)
+def _random_guard(level: Level) -> Interceptor:
+    size, randomness = level.axis.size, level.randomness
 
     def batched(place: danlu.device) -> danlu.device:
         return place_of(place._shown, {*axes_of(place), level.axis})
@@ -49,11 +47,7 @@ def _mapping(size: int, randomness: str) -> Iterator[Level]:
                 inputs = (enter(first.expand(size, *first.shape), level), *inputs[1:])
         return bind(primitive, inputs, params) if into is None else bind_into(into, primitive, inputs, params)
 
-    try:
-        with switched(interceptors=(*local.mode.interceptors, guard_randomness)):
-            yield level
-    finally:
-        level.running = False
+    return guard_randomness
 
 
 def vmap(
@@ -90,17 +84,22 @@ def vmap(
         for start in range(0, max(total, 1), size := chunk_size or max(total, 1)):
             if state is not None:
                 danlu.set_rng_state(state)
-            with _mapping(min(size, total - start), randomness) as level:
-                parts = {position: x[start : start + size] for position, x in batches.items()}
-                examples = {position: enter(part, level) for position, part in parts.items()}
-                entered = {position: example._edge for position, example in examples.items()}
-                result = func(*tree_unflatten([examples.get(p, x) for p, x in enumerate(leaves)], structure), **kwargs)
-                for position, example in examples.items():
-                    if example._edge is not entered[position] and local.mode.grad:
-                        _pass_on_write(example, parts[position], level)
-                outputs, shape = tree_flatten(result)
-                dims = _dims_for(out_dims, result, "out_dims")
-                chunks.append([_unmapped(y, dim, level, parts.values()) for y, dim in zip(outputs, dims, strict=True)])
+            parts = {position: x[start : start + size] for position, x in batches.items()}
+            level = Level(min(size, total - start), randomness)
+            try:
+                with switched(interceptors=(*local.mode.interceptors, _random_guard(level))):
+                    examples = {position: enter(part, level) for position, part in parts.items()}
+                    entered = {position: example._edge for position, example in examples.items()}
+                    arguments = tree_unflatten([examples.get(p, x) for p, x in enumerate(leaves)], structure)
+                    result = func(*arguments, **kwargs)
+                    for position, example in examples.items():
+                        if example._edge is not entered[position] and local.mode.grad:
+                            _pass_on_write(example, parts[position], level)
+                    outputs, shape = tree_flatten(result)
+                    dims = _dims_for(out_dims, result, "out_dims")
+                    chunks.append(list(_unmapped(outputs, dims, level, list(parts.values()))))
+            finally:
+                level.running = False
         columns = zip(zip(*chunks, strict=True), dims, strict=True)
         return tree_unflatten([p[0] if dim is None or len(p) == 1 else danlu.cat(p, dim) for p, dim in columns], shape)
 
@@ -113,15 +112,31 @@ def _pass_on_write(example: Tensor, part: Tensor, level: Level) -> None:
     rewrite_history(part, leave(example, level)._edge, keeps_old=False)
 
 
-def _unmapped(y: Any, dim: int | None, level: Level, inputs: Iterable[Tensor]) -> Any:
-    if dim is None:
-        if isinstance(y, Tensor) and level.axis in axes_of(y._spec.device):
-            raise ValueError("vmap: out_dims is None for an output that depends on a mapped input.")
-        return y
-    if not isinstance(y, Tensor):
-        raise ValueError(f"vmap: the function must return tensors, not a {type(y).__name__}.")
-    whole = leave(y, level)
-    for x in inputs:
-        if whole._storage is x._storage and whole._clock is x._clock and whole.requires_grad == x.requires_grad:
-            whole._origin = x._origin  # a view of an input stays a view, so that later writes reach both histories
-    return whole.movedim(0, dim)
+def _unmapped(outputs: Sequence[Any], dims: Sequence[int | None], level: Level, inputs: list[Tensor]) -> Iterator[Any]:
+    """What shares memory with an input or another output stays a view, so that later writes reach both histories."""
+    owners = list(inputs)
+    for y, dim in zip(outputs, dims, strict=True):
+        batched = isinstance(y, Tensor) and level.axis in axes_of(y._spec.device)
+        if dim is None:
+            if batched:
+                raise ValueError("vmap: out_dims is None for an output that depends on a mapped input.")
+            yield y
+        elif not isinstance(y, Tensor):
+            raise ValueError(f"vmap: the function must return tensors, not a {type(y).__name__}.")
+        elif not batched:
+            yield y.expand(level.axis.size, *y.shape).movedim(0, dim)
+        else:
+            whole = leave(y, level)
+            shared = sum(isinstance(other, Tensor) and other._clock is y._clock for other in outputs) > 1
+            if not _becomes_view(whole, owners) and shared:
+                owners.append(leave(y if y._base is None else y._base, level))
+                _becomes_view(whole, owners)
+            yield whole.movedim(0, dim)
+
+
+def _becomes_view(whole: Tensor, owners: Sequence[Tensor]) -> bool:
+    for x in owners:
+        if whole._clock is x._clock and whole.requires_grad == x.requires_grad and join_storage(whole, x):
+            whole._origin = x._origin or (x, x._edge)
+            return True
+    return False

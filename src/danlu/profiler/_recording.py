@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import traceback
@@ -13,14 +12,14 @@ from time import perf_counter_ns
 from typing import Any
 
 from danlu import _native, nn
-from danlu._core import engine, plans
+from danlu._core import plans
+from danlu._core.lines import PACKAGE
 from danlu._core.modes import local
 from danlu._core.nodes import Gradients, Node
 from danlu._core.primitive import Call, Runner
 from danlu._core.tensor import Tensor
 from danlu.profiler._events import Event, EventList
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STACK_DEPTH = 16
 
 
@@ -52,7 +51,7 @@ class Recording:
             raise RuntimeError("profile: another profile is running. They cannot be nested.")
         Recording.current = self
         plans.instrument(self._timed)
-        self._inner, engine.running.inspector = engine.running.inspector, self._backward_step
+        self._inner, local.mode.inspector = local.mode.inspector, self._backward_step
         self._handles = []
         if self.options.with_modules:
             local.mode.observers += (self._note_module,)
@@ -64,7 +63,7 @@ class Recording:
     def stop(self) -> None:
         Recording.current = None
         plans.instrument(None)
-        engine.running.inspector = self._inner
+        local.mode.inspector = self._inner
         local.mode.observers = tuple(other for other in local.mode.observers if other != self._note_module)
         for handle in self._handles:
             handle.remove()
@@ -79,7 +78,7 @@ class Recording:
         if self.options.with_stack:
             frames = ((f.f_code, line) for f, line in traceback.walk_stack(sys._getframe()))
             places = (f"{code.co_filename}({line}): {code.co_name}" for code, line in frames)
-            event.stack = list(islice((place for place in places if not place.startswith(_PACKAGE)), _STACK_DEPTH))
+            event.stack = list(islice((place for place in places if not place.startswith(PACKAGE)), _STACK_DEPTH))
         self.events.append(event)
         stack.append(event)
         event.cpu_memory_usage = self._memory()

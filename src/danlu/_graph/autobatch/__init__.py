@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, wraps
-from types import TracebackType
 from typing import Any, TypeVar, overload
 
 from danlu._graph.autobatch import recording
@@ -17,14 +16,8 @@ from danlu._graph.autobatch import recording
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-class _Block:
+class _Block(recording.Batching):
     """What `autobatch()` returns: a context manager that is also a decorator."""
-
-    def __enter__(self) -> None:
-        recording.enter()
-
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
-        recording.leave(error)
 
     def __call__(self, target: F) -> F:
         if not callable(target):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import threading
+from functools import partial
 from typing import Any
 
+from danlu._core.concurrency import Locks, forks
 from danlu._core.dispatch import bind
-from danlu._core.modes import local, switched
+from danlu._core.lines import PACKAGE
+from danlu._core.modes import Block, Mode, local, switched
 from danlu._core.plans import Inputs, Params, plain_inputs, spec_of
 from danlu._core.primitive import Kind, Primitive
 from danlu._core.primitives import clone
@@ -18,7 +19,6 @@ from danlu._graph.autobatch import running, signatures
 from danlu._graph.autobatch.pending import Pending, computed
 from danlu._native.autobatch import Tape
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _WORTH_COPYING = 1 << 16  # bytes of exposed memory, above which a call that reads it runs at once
 
 
@@ -27,16 +27,20 @@ class Recording:
 
     failure = "an interruption."
 
-    def __init__(self, tape: Tape, lock: threading.RLock) -> None:
-        self.tape, self.lock = tape, lock
+    def __init__(self, tape: Tape, mode: Mode, locks: Locks, own: signatures.Signatures) -> None:
+        self.tape, self.mode, self.locks, self.signatures = tape, mode, locks, own
         self.stage = tape.record
 
     def run(self, *, last: bool = False) -> None:
-        with self.lock:
+        with self.locks[forks[0]]:
             if self.tape.recording is not self:
                 return
+            if self.tape not in self.mode.batching:  # Ctrl-C ended the block, and the inputs may have changed since
+                self.tape.take(None)
+                return
             try:
-                agenda = self.tape.take(None if last else Recording(self.tape, self.lock))
+                agenda = self.tape.take(None if last else Recording(self.tape, self.mode, self.locks, self.signatures))
+                self.signatures.clear()
                 with switched(
                     grad=False, interceptors=(), packers=(), observers=(), overrides=False, function_modes=()
                 ):
@@ -46,55 +50,35 @@ class Recording:
                 raise
 
 
-class _Open(threading.local):
-    def __init__(self) -> None:
-        self.blocks: list[Tape | None] = []  # None for one that has joined the block round it
+class Batching(Block):
+    """A block inside another joins it, and has None for a tape."""
 
+    def _mode_changes(self, mode: Mode) -> dict[str, Any]:
+        owners = [getattr(stage, "__self__", None) for stage in mode.interceptors]
+        if any(tape is not None and tape in owners for tape in mode.batching):
+            return {"batching": (*mode.batching, None)}
+        own: signatures.Signatures = {}
+        tape = Tape(mode, own, partial(signatures.describe, own), _otherwise, alias, PACKAGE)
+        tape.take(recording := Recording(tape, mode, Locks(), own))
+        stages = (*mode.interceptors, recording.stage)
+        return {"batching": (*mode.batching, tape), "interceptors": stages, "deferred": _run_readers}
 
-_open = _Open()
-
-
-def enter() -> None:
-    mode = local.mode
-    if any(isinstance(getattr(stage, "__self__", None), Tape) for stage in mode.interceptors):
-        _open.blocks.append(None)
-        return
-    tape = Tape(mode, signatures.known, signatures.describe, _otherwise, alias, _PACKAGE)
-    tape.take(recording := Recording(tape, threading.RLock()))
-    _open.blocks.append(tape)
-    mode.interceptors, mode.deferred = (*mode.interceptors, recording.stage), _run_readers
-
-
-def leave(error: BaseException | None) -> None:
-    """After Ctrl-C what is pending is dropped. After any other error it runs, as eager code would have run it."""
-    tape, outer = _open.blocks[-1], _open.blocks[:-1]
-    try:
-        _close(tape, outer)
-    except KeyboardInterrupt:  # a block that is left half open would defer all later calls
-        _close(tape, outer)
-        raise
-    if tape is None:
-        return
-    with tape.recording.lock:
-        if error is None or isinstance(error, Exception):
-            tape.recording.run(last=True)
-        else:
-            tape.recording.failure = f"{type(error).__name__}."
-            tape.take(None)
-
-
-def _close(tape: Tape | None, outer: list[Tape | None]) -> None:
-    _open.blocks = outer
-    if tape is not None:
-        mode = local.mode
-        mode.interceptors = tuple(stage for stage in mode.interceptors if getattr(stage, "__self__", None) is not tape)
-        mode.deferred = _run_readers if any(outer) else None
+    def _leaving(self, mode: Mode, error: BaseException | None) -> None:
+        """After Ctrl-C what is pending is dropped. After any other error it runs, as eager code would have run it."""
+        if not mode.batching or (tape := mode.batching[-1]) is None or tape.recording is None:
+            return
+        with tape.recording.locks[forks[0]]:
+            if error is None or isinstance(error, Exception):
+                tape.recording.run(last=True)
+            else:
+                tape.recording.failure = f"{type(error).__name__}."
+                tape.take(None)
 
 
 def _run_readers(storage: Storage | None) -> None:
-    for tape in _open.blocks:
-        if tape is not None and (storage is None or tape.reads(storage)):
-            tape.recording.run()
+    for tape in local.mode.batching:
+        if tape is not None and (storage is None or tape.reads(storage)) and (own := tape.recording) is not None:
+            own.run()
 
 
 def _otherwise(

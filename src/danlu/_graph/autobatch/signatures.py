@@ -22,8 +22,19 @@ from danlu._ops.products import Matmul
 _LIMIT = 4096
 _LARGE = 1 << 18  # bytes from which copying an operand into a batch costs more than the batch saves
 
-known: dict[Any, Signature | None] = {}  # None for calls that run at once
-dtypes.on_default_change.append(known.clear)
+Signatures = dict[Any, Signature | None]  # None for calls that run at once
+
+_known: Signatures = {}
+
+
+def _forget() -> None:
+    _known.clear()
+    for tape in local.mode.batching:
+        if tape is not None and tape.recording is not None:
+            tape.recording.signatures.clear()
+
+
+dtypes.on_default_change.append(_forget)
 
 
 class Sharing(IntEnum):
@@ -52,13 +63,18 @@ def may_write(primitive: type[Primitive]) -> bool:
     return bool(primitive.writes) or primitive.written is not Primitive.written
 
 
-def describe(key: Any, primitive: type[Primitive], inputs: Inputs, params: Params, needs: bytes) -> Signature | None:
-    """Check a call, so that a wrong shape raises at its line. `needs` flags the inputs that require grad."""
-    signature = _signature(plans.describe(primitive, inputs, params)[0], params, needs)
-    if len(known) >= _LIMIT:
-        for old in list(known)[: _LIMIT // 2]:
-            known.pop(old, None)
-    known[key] = signature
+def describe(
+    own: Signatures, key: Any, primitive: type[Primitive], inputs: Inputs, params: Params, needs: bytes
+) -> Signature | None:
+    """Check a call, so that a wrong shape raises at its line. `needs` flags the inputs that require grad.
+
+    A tape keeps its `own` signatures, because its batches must not depend on what the cache drops meanwhile.
+    """
+    if (signature := _known.get(key, ...)) is ...:
+        signature = _signature(plans.describe(primitive, inputs, params)[0], params, needs)
+        plans.make_room(_known, _LIMIT)
+        _known[key] = signature
+    own[key] = signature
     return signature
 
 

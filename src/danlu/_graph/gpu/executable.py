@@ -8,11 +8,11 @@ from itertools import accumulate
 from typing import Any
 
 from danlu._core.devices import CPU
+from danlu._core.lines import Line
 from danlu._core.primitive import Call, Kind
 from danlu._devices.cuda.rules import OnDevice
 from danlu._graph.gpu.graphs import CudaGraphs
 from danlu._graph.gpu.steps import Frame, Step
-from danlu._graph.lines import Line
 from danlu._graph.passes.chains import fuse_chains
 from danlu._graph.passes.cleanup import drop_dead_code, share_common_results
 from danlu._graph.passes.overwrites import rename_overwritten

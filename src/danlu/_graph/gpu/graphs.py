@@ -16,13 +16,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from danlu._core.devices import device
+from danlu._core.lines import Line
 from danlu._devices.cuda.capturing import Uncapturable, capture
 from danlu._devices.cuda.driver import OutOfMemoryError, cupy
 from danlu._devices.cuda.memory import DeviceMemory, current_stream, from_pool, lent_by, working_on
 from danlu._devices.cuda.rules import Prepared
 from danlu._graph.gpu.layout import Layout, Request, rehearse
 from danlu._graph.gpu.steps import Frame, Home, Step, home_on, new_memory
-from danlu._graph.lines import Line
 from danlu._graph.program import Number, Op
 from danlu._graph.prologue import Sources
 from danlu._graph.runnable import Runnable, name_origin

@@ -21,10 +21,10 @@ import numpy as np
 
 from danlu._core import arrays, dtypes
 from danlu._core.extras import import_extra
+from danlu._core.lines import Line
 from danlu._core.plans import spec_of
 from danlu._core.primitive import Primitive
 from danlu._core.spec import contiguous
-from danlu._graph.lines import Line
 from danlu.onnx._exporting.errors import OnnxExporterError
 from danlu.onnx._exporting.sizes import Atom, FixedSize, Real, Symbol, Varying, hint_of, roots_of
 from danlu.onnx._exporting.tape import Run, Step, Tape, Value, steps_for

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from types import FrameType
 
 import danlu
-from danlu._graph.lines import Line
+from danlu._core.lines import Line
 
 PACKAGE = os.path.dirname(danlu.__file__) + os.sep
 _MODELS = os.path.join(PACKAGE, "vision", "models", "")  # their lines are to the user what their own would be

@@ -122,7 +122,7 @@ class Recorder:
     def empty(self, spec: Spec) -> Tensor:
         return bind(Fill, (0,), (spec,))
 
-    def convert(self, whole: Tensor) -> bool:
+    def convert(self, whole: Tensor, relabel: Iterator[None]) -> bool:
         return False
 
     def item(self, x: Tensor) -> Any:

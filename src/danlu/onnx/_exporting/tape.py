@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from danlu._core.dispatch import bind
 from danlu._core.dtypes import dtype
+from danlu._core.lines import Line
 from danlu._core.modes import switched
 from danlu._core.primitive import Primitive
 from danlu._core.tensor import Tensor
-from danlu._graph.lines import Line
 from danlu._ops.view_primitives import Reshape
 from danlu.onnx._exporting.sizes import Atom, Varying, concrete, listener
 

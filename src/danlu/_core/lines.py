@@ -7,7 +7,7 @@ import os
 import sys
 from typing import NamedTuple
 
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class Line(NamedTuple):
@@ -22,6 +22,6 @@ class Line(NamedTuple):
 def current_line() -> Line:
     """The innermost frame outside danlu."""
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_OURS):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
     return Line(frame.f_code.co_filename, frame.f_lineno)
