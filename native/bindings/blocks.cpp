@@ -71,8 +71,8 @@ PyObject* leave(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
   return failed ? nullptr : Py_NewRef(Py_None);
 }
 
-PyMethodDef methods[] = {{"__enter__", enter, METH_O, nullptr},
-                         {"__exit__", python::as_method(leave), METH_FASTCALL, nullptr}};
+PyMethodDef methods[] = {{"__enter__", enter, METH_O, "__enter__(self)\n--\n\n"},
+                         {"__exit__", python::as_method(leave), METH_FASTCALL, "__exit__(self, *_)\n--\n\n"}};
 
 const Family family("blocks", [](nb::module_& m) {
   m.def("add_methods", [](nb::handle type, nb::handle threads) {

@@ -24,6 +24,11 @@ def _shaped_as(model: Any, values: Sequence[Any]) -> Any:
     return tuple(values) if isinstance(model, tuple) else values[0]
 
 
+def _check_strategy(name: str, strategy: str) -> None:
+    if strategy not in ("forward-mode", "reverse-mode"):
+        raise ValueError(f"{name} must be 'forward-mode' or 'reverse-mode', not {strategy!r}.")
+
+
 class _Problem:
     """One evaluation of a function on inputs that require grad."""
 
@@ -120,6 +125,7 @@ def jacobian(
     strategy: str = "reverse-mode",
 ) -> Any:
     """For each output and each input, a block of shape output.shape + input.shape. The last two arguments are hints."""
+    _check_strategy("jacobian: strategy", strategy)
     p = _Problem(func, inputs, create_graph, strict)
     return _shaped_as(p.result, p.matrix(p.outputs))
 
@@ -134,5 +140,6 @@ def hessian(
     outer_jacobian_strategy: str = "reverse-mode",
 ) -> Any:
     """The Jacobian of the gradient of a function with one value. The last two arguments are hints."""
+    _check_strategy("hessian: outer_jacobian_strategy", outer_jacobian_strategy)
     p = _Problem(func, inputs, create_graph, strict)
     return _shaped_as(inputs, p.matrix(p.slopes()))
