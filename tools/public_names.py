@@ -101,7 +101,12 @@ def _is_public_member(name: str, value: Any) -> bool:
     if not name.startswith("__"):
         return not name.startswith("_")
     written_here = inspect.isfunction(value) and Path(inspect.unwrap(value).__code__.co_filename).is_relative_to(SOURCE)
-    return written_here and name not in _NOT_CALLED_BY_USERS
+    return (written_here or _is_native_method(value)) and name not in _NOT_CALLED_BY_USERS
+
+
+def _is_native_method(value: Any) -> bool:
+    """Such as the `__exit__` of `no_grad`. Its docstring states its signature."""
+    return type(value).__name__ == "instancemethod"
 
 
 def parameters(value: Any, owner: type | None = None) -> list[inspect.Parameter] | None:
@@ -110,6 +115,8 @@ def parameters(value: Any, owner: type | None = None) -> list[inspect.Parameter]
         ours = [] if issubclass(value, enum.Enum) else [vars(cls) for cls in value.__mro__ if is_ours(cls)]
         maker = next((cls[name] for name in ("__init__", "__new__") for cls in ours if name in cls), None)
         return parameters(getattr(maker, "__func__", maker), value)
+    if _is_native_method(value):
+        return list(inspect.signature(value.__func__).parameters.values())[1:]
     takes_self = owner is not None and not isinstance(value, staticmethod)
     function = value.__func__ if isinstance(value, staticmethod | classmethod) else value
     if not callable(function) or not (inspect.isfunction(inspect.unwrap(function)) or inspect.ismethod(function)):

@@ -44,7 +44,6 @@ class Executable(Runnable):
         self._runners: dict[Op, Any] = {}
         self._arenas = shared_arenas()
         self._latest: tuple[Run, dict[int, float]] | None = None
-        self.last_use = 0  # for the cache that holds it
 
     def _lay_out(self) -> int:
         self.launches = lower(self.program)

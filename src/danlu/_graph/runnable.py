@@ -17,6 +17,8 @@ _ATTEMPTS = 6  # to meet a budget, each of which aims a tenth lower
 
 
 class Runnable(ABC):
+    last_use = 0  # for the cache that holds it
+
     def __init__(self, program: Program, passes: Sequence[Callable[[Program], None]]) -> None:
         self.program, self.recorded = program, len(program.ops)
         for rewrite in passes:
