@@ -3,22 +3,28 @@
 include(CheckCXXSymbolExists)
 # The compiler is asked because CMAKE_SYSTEM_PROCESSOR names the host when macOS builds for its other architecture.
 check_cxx_symbol_exists(__x86_64__ "" DANLU_X86_64)
+check_cxx_symbol_exists(__aarch64__ "" DANLU_ARM64)
 
 set(isas baseline)
 if(DANLU_X86_64)
   list(APPEND isas avx2 avx512)
   set(flags_baseline -O2)  # Here it serves only CPUs from before 2013, and -O3 takes far longer to compile.
+elseif(DANLU_ARM64 AND CMAKE_SYSTEM_NAME STREQUAL "Linux")  # Apple's baseline has the dot products.
+  list(APPEND isas dotprod)
 endif()
 # isas.h tests for exactly the features that these flags allow.
 # Dot products of bfloat16 are not among them: the microkernel asks for those at run time.
 set(flags_avx2 -mavx2 -mfma -mf16c -mbmi -mbmi2)
 set(flags_avx512 ${flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprefer-vector-width=512)
+set(flags_dotprod -march=armv8.2-a+dotprod)
+# Only these kernels gain from it, so it takes the others from the baseline.
+set(only_dotprod /native/kernels/int8/)
 
 string(TOLOWER "${DANLU_ISAS}" asked)
 string(REGEX MATCHALL "[^ ,;]+" asked "${asked}")
 
 set(runnable ${isas})
-if(DANLU_X86_64 AND ("runnable" IN_LIST asked OR "best" IN_LIST asked))
+if("runnable" IN_LIST asked OR "best" IN_LIST asked)
   try_run(failed compiled ${CMAKE_BINARY_DIR} ${CMAKE_CURRENT_LIST_DIR}/host.cpp
           COMPILE_OUTPUT_VARIABLE complaint RUN_OUTPUT_VARIABLE runnable)
   if(failed OR NOT compiled)

@@ -3,6 +3,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace danlu::detect {
@@ -42,6 +44,9 @@ inline const char* supported_isas() {
 #if defined(__x86_64__)
   if (has_avx512()) return "baseline avx2 avx512";
   if (has_avx2()) return "baseline avx2";
+#elif defined(__aarch64__) && defined(__linux__)
+  constexpr unsigned long kDotprod = HWCAP_ASIMDDP | HWCAP_ASIMDRDM | HWCAP_ATOMICS | HWCAP_CRC32;
+  if ((getauxval(AT_HWCAP) & kDotprod) == kDotprod) return "baseline dotprod";
 #endif
   return "baseline";
 }

@@ -2,7 +2,7 @@
 from typing import Any, TypedDict, final, type_check_only
 
 isa: str
-"""The instruction set in use: "baseline", "avx2" or "avx512"."""
+"""The instruction set in use: "baseline", "avx2", "avx512" or "dotprod"."""
 
 available_isas: tuple[str, ...]
 """The instruction sets that this build holds and this machine runs, from slowest to fastest."""
