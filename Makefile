@@ -5,6 +5,7 @@ WORKERS ?= 2
 DANLU_ISAS ?=
 BIN := $(CURDIR)/.venv/bin
 BUILD := build/make
+ARM_TESTS := tests/devices/cpu $(addprefix tests/native/test_,glue.py loading.py memory.py)
 CXX_FILES = $(shell find native tests benchmarks -name '*.h' -o -name '*.cpp')
 
 # CMake looks for ninja on the path. `wheel.cmake=false` leaves the compiling to the `build` target.
@@ -13,7 +14,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
-.PHONY: build demo test test-gpu fuzz lint format docs dist clean
+.PHONY: build demo test test-gpu test-arm fuzz lint format docs dist clean
 .NOTPARALLEL:
 
 # WERROR stays as it was last set, so that `make lint` and `make test` do not rebuild after each other.
@@ -45,6 +46,11 @@ fuzz: build .venv/has-fuzz
 		$(BIN)/python -m tools.fuzz $$target --seconds $(FUZZ_SECONDS) 2> build/fuzz/$$target.log \
 			|| { failed=1; tail build/fuzz/$$target.log; }; \
 	done; exit $$failed
+
+# On an emulated Cortex-A76, and int8 again on a Cortex-A53, which has no dot products.
+test-arm: .venv/has-build
+	QEMU_CPU=cortex-a76 tools/emulate_arm.sh -m pytest --numprocesses $(WORKERS) --dist worksteal $(or $(TESTS),$(ARM_TESTS))
+	QEMU_CPU=cortex-a53 tools/emulate_arm.sh -m pytest tests/devices/cpu/test_int8.py
 
 # With WERROR on, the build is also the check that C++ compiles without warnings.
 lint: .venv/has-lint

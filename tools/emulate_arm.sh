@@ -39,7 +39,7 @@ END
   touch "$arm/has-python"
 fi
 
-if [ ! -e "$arm/has-packages" ]; then
+if [ ! "$arm/has-packages" -nt pyproject.toml ]; then
   "$arm/python" - >"$arm/requirements.txt" <<'END'
 import tomllib
 
