@@ -43,6 +43,12 @@ def overriders(values: Iterable[Any]) -> list[Any]:
 _PLAIN = frozenset({int, float, bool, str, slice, type(None)})
 
 
+def _is_pytorchs(value: object) -> bool:
+    """Of the real one, loaded beside danlu. Each library would hand a mixed call back to the other without end."""
+    home = getattr(value, "__module__", None) or ""
+    return home.partition(".")[0] == "torch" and not hasattr(value, "_spec")  # `danlu run` calls our Tensor `torch`'s
+
+
 def dispatch(func: Callable[..., Any], relevant: Iterable[Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """The answer of the innermost mode or the first willing argument; NotImplemented when nothing overrides."""
     mode = local.mode
@@ -53,6 +59,8 @@ def dispatch(func: Callable[..., Any], relevant: Iterable[Any], args: Any, kwarg
         with switched(function_modes=mode.function_modes[:-1]):
             return innermost.__torch_function__(func, types, args, kwargs)
     for taker in takers:
+        if not hasattr(type(taker), "_spec") and any(map(_is_pytorchs, type(taker).__mro__)):
+            raise TypeError(f"{func.__name__}: got a tensor of PyTorch. Convert it with danlu.from_dlpack.")
         result = taker.__torch_function__(func, types, args, kwargs)
         if result is not NotImplemented:
             return result
@@ -64,6 +72,8 @@ def dispatch(func: Callable[..., Any], relevant: Iterable[Any], args: Any, kwarg
 
 def call_as(cls: type, base: type, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     """Call `func` without overrides, and turn the instances of `base` that it returns into `cls`."""
+    if _is_pytorchs(getattr(func, "__objclass__", func)):
+        raise TypeError(f"PyTorch's {func.__name__} got a tensor of danlu. Convert it with torch.from_dlpack.")
 
     def convert(value: Any) -> Any:
         if isinstance(value, base):
