@@ -159,6 +159,25 @@ def test_a_run_that_cannot_be_used_gets_one_sentence(folder):
     assert (result.exit_code, "is cut short" in result.stderr, result.output.count("\n")) == (1, True, 1)
 
 
+def test_a_class_is_not_taken_for_the_run(folder):
+    result = call("train", folder, "--out", folder / "=1+1", *QUICK, "--no-pretrained")
+    assert (result.exit_code, "cannot be the run" in result.stderr) == (1, True)
+
+
+def test_a_model_that_has_diverged_gives_no_answer(folder):
+    train(folder, "--epochs", 1)
+    weights = danlu.load(path := folder.parent / "run" / "model.pt")
+    danlu.save(weights | {"4.bias": danlu.full((2,), danlu.nan)}, path)
+    result = call("predict", path.parent, folder / "=1+1" / "0.PNG", "--json")
+    assert (result.exit_code, result.stdout, "not finite" in result.stderr) == (1, "", True)
+
+
+def test_weights_of_another_model_get_one_line(folder, tmp_path):
+    danlu.save({f"layer{n}.weight": danlu.ones(1) for n in range(200)}, tmp_path / "other.pt")
+    result = call("train", folder, "--out", tmp_path / "run", *QUICK, "--weights", tmp_path / "other.pt")
+    assert (result.exit_code, "\\n" in result.stderr, len(result.stderr) < 900) == (1, False, True)
+
+
 def test_a_picture_is_read_as_a_person_sees_it(tmp_path):
     (exif := Image.Exif())[0x0112] = 6
     for name in ("turned.jpg", "turned.png", "turned.tif"):

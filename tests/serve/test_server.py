@@ -120,6 +120,12 @@ def test_a_bad_request_gets_400_and_the_cause(server, body, cause):
     assert status == 400 and cause in answer["error"]
 
 
+def test_an_error_in_a_replayed_model_names_no_file_of_the_server(server):
+    assert all(server.ask(INFER, request([1, 2, 3, 4, 5]))[0] == 200 for _ in range(12))
+    status, answer = server.ask(INFER, request([1, 2, 3, 4, 99]))
+    assert (status, "99" in answer["error"], ".py" in answer["error"]) == (400, True, False)
+
+
 def test_a_byte_order_mark_is_fine(server):
     assert server.ask(INFER, json.dumps(request()).encode("utf-8-sig"))[0] == 200
 

@@ -64,7 +64,9 @@ def predict(run: Path, images: tuple[str, ...], as_json: bool) -> None:
                 paths.append(path)
             except OSError as error:
                 say(f"Error: {path}: {error.strerror}." if error.errno else f"Error: {error}")
-        for path, row in zip(paths, classifier.probabilities(pictures) if pictures else (), strict=True):
+        with in_one_sentence():
+            rows = classifier.probabilities(pictures) if pictures else ()
+        for path, row in zip(paths, rows, strict=True):
             label, probability = classifier.classes[int(row.argmax())], float(row.max())
             answer = json.dumps({"path": path, "label": label, "probability": probability})
             say(answer if as_json else (path, label, f"{probability:.1%}"), err=False)

@@ -1,10 +1,13 @@
 """What the commands print: users' text as text, and an error as one sentence."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import click
+
+_LONGEST = 800  # characters of an error, which may list every weight of a model
 
 
 def say(text: object, err: bool = True) -> None:
@@ -26,5 +29,6 @@ def in_one_sentence() -> Iterator[None]:
         text = error.args[0] if isinstance(error, KeyError) else error
         if isinstance(error, OSError) and error.strerror:
             text = f"{error.filename}: {error.strerror}." if error.filename else error.strerror
-        say(f"Error: {str(text).removeprefix('fit: ') or type(error).__name__}")
+        line = re.sub(r"\n[ \t]+", " ", str(text).removeprefix("fit: ")) or type(error).__name__
+        say(f"Error: {line[:_LONGEST]}{' ...' * (len(line) > _LONGEST)}")
         raise click.exceptions.Exit(1) from error

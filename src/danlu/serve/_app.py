@@ -206,7 +206,8 @@ class Service:
         try:
             return await self._batcher.submit(inputs)
         except (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise Refusal(f"the model cannot run on these inputs: {error}") from None
+            cause = str(error).partition("\n  recorded at ")[0]  # which names a file of this machine
+            raise Refusal(f"the model cannot run on these inputs: {cause}") from None
 
     async def _infer(self, request: Request, body: bytes) -> Any:
         inference = _protocol.read_request(self.model, body, request.headers.get(HEADER_LENGTH))

@@ -12,6 +12,7 @@ import numpy as np
 
 import danlu
 from danlu._core.arrays import Array
+from danlu.serve._replaying import Replaying
 from danlu.training._classifier.saved import METADATA_KEY, Preprocessing, load_classifier, read_description
 
 # The protocol's names, and NumPy's.
@@ -99,9 +100,7 @@ def _of_run(path: Path, name: str) -> Model:
     classifier = load_classifier(path)
     size, classes = classifier.preprocessing.size, classifier.classes
     images, logits = Port("images", "FP32", (-1, 3, size, size)), Port("logits", "FP32", (-1, len(classes)))
-    return Model(
-        name, "danlu", [images], [logits], danlu.hybridize(classifier.model), classifier.preprocessing, classes
-    )
+    return Model(name, "danlu", [images], [logits], Replaying(classifier.model), classifier.preprocessing, classes)
 
 
 def _of_file(path: Path, name: str) -> Model:
@@ -120,7 +119,7 @@ def _of_file(path: Path, name: str) -> Model:
     file = parse(path.read_bytes(), str(path))
     module, given = ImportedModel(file, path), {value.name: value for value in file.graph.input}
     inputs, outputs = [port(given[each]) for each in module.input_names], [port(value) for value in file.graph.output]
-    model = Model(name, "onnx_onnxv1", inputs, outputs, danlu.hybridize(module))
+    model = Model(name, "onnx_onnxv1", inputs, outputs, Replaying(module))
     for entry in file.metadata_props:
         if entry.key == METADATA_KEY:
             model.preprocessing, model.classes = read_description(entry.value, path)

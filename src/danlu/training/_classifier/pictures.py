@@ -14,6 +14,7 @@ from PIL import ExifTags, Image, ImageOps
 from tqdm import tqdm
 
 import danlu
+from danlu.training._run_folder import MANIFEST
 from danlu.vision import _decoding
 from danlu.vision.datasets.folder import IMG_EXTENSIONS, _visible
 
@@ -67,6 +68,9 @@ class PictureFolder:
         self.root, self._note = root, note
         self.skipped: list[str] = []
         entries = [entry for entry in _entries(root) if entry.resolve() != run.resolve()]
+        is_inside = run.is_dir() and root.resolve() in run.resolve().parents
+        if is_inside and not (run / MANIFEST).exists() and any(_images_in(run, set())):
+            raise ValueError(f"{run} holds images of {root}, so it cannot be the run. Choose another --out.")
         files = {entry: list(_images_in(entry, {root.resolve(), run.resolve()})) for entry in entries if entry.is_dir()}
         splits = [folder for folder in files if folder.name.lower().startswith("train")]
         divided = splits and all(folder.name.lower() in _SPLITS for folder in files)

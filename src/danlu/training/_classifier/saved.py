@@ -50,6 +50,8 @@ class Classifier:
         """(N, classes), for pictures from `read_picture` or `decode_picture`."""
         with danlu.no_grad():
             logits: Tensor = self.model(danlu.stack([self.preprocessing(picture) for picture in pictures]))
+        if not logits.isfinite().all():
+            raise FloatingPointError("the model's scores are not finite. Train it again, with a lower --lr.")
         return logits.softmax(1)
 
 
