@@ -1,8 +1,10 @@
 import collections
+import gc
 import io
 import json
 import pickle
 import re
+import weakref
 import zipfile
 
 import pytest
@@ -131,6 +133,14 @@ def test_plain_data_that_is_deep_shared_or_circular_loads(protocol):
     found = danlu.load(io.BytesIO(file.getvalue()))
     assert found[0][0] is found[0] and found[1] == (1,) * 70 and found[2][1][0] is found[2][1][-1]
     assert found[2][0] == deep and found[2][2:] == plain[2:]
+
+
+def test_a_loaded_tensor_dies_with_its_last_user():
+    gc.disable()
+    try:
+        assert weakref.ref(danlu.load(io.BytesIO(holding(EXPANDED + b"q\0"))))() is None
+    finally:
+        gc.enable()
 
 
 def test_text_of_python_2_raises_what_programs_catch():

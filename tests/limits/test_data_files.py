@@ -151,3 +151,7 @@ def test_coco_finds_images_by_ids_of_any_size(tmp_path, ids):
 def test_polygons_that_overlap_make_one_mask(tmp_path):
     mask = coco(tmp_path, annotated([[0, 0, 3, 0, 3, 2, 0, 2], [1, 1, 4, 1, 4, 3, 1, 3], [1, 0, 2, 0, 2, 1, 1, 1]]))
     assert mask.tolist() == [[1, 1, 1, 0], [1, 1, 1, 1], [0, 1, 1, 1], [0, 0, 0, 0]]
+
+
+def test_run_lengths_may_be_written_as_text(tmp_path):
+    assert coco(tmp_path, annotated({"size": ["1", "3"], "counts": ["1", "2"]})).tolist() == [[0, 1, 1]]

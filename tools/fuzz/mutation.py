@@ -60,6 +60,20 @@ def _family(token: bytes) -> bytes:
     return b"A" if token.isupper() else b"a" if token.replace(b"_", b"").isalpha() else first
 
 
+def _values(tokens: list[bytes]) -> list[slice]:
+    """Where text has a value after a colon or a tag, or a group in brackets."""
+    found, opened, previous = [], [], b""
+    for place, token in enumerate(tokens):
+        if token in (b"[", b"{"):
+            opened.append(place)
+        elif token in (b"]", b"}") and opened:
+            found.append(slice(opened.pop(), place + 1))
+        elif previous.endswith((b":", b">")) and not (token.isspace() or token.startswith(b"<")):
+            found.append(slice(place, place + 1))
+        previous = previous if token.isspace() else token
+    return found
+
+
 class Mutator:
     def __init__(self, pieces: Callable[[bytes], list[bytes]], seeds: Iterable[bytes], extremes: list[bytes]) -> None:
         self._pieces, self._extremes = pieces, extremes
@@ -74,7 +88,7 @@ class Mutator:
             place, span = chance.randrange(len(tokens) + 1), chance.choice((1, 1, 2, 3, 5, 8, 30))
             here, other = tokens[place : place + span], chance.choice(self._seeds)
             start = chance.randrange(len(other) + 1)
-            match chance.randrange(10):
+            match chance.randrange(13):
                 case 0:
                     del tokens[place : place + span]
                 case 1:
@@ -85,6 +99,8 @@ class Mutator:
                     tokens[place : place + chance.choice((0, 1, 1, span))] = [chance.choice(self._extremes)]
                 case 4 | 5 | 6 if numbers := [n for n, token in enumerate(tokens) if _family(token) == b"0"]:
                     tokens[chance.choice(numbers)] = chance.choice(self._families[b"0"])
+                case 7 | 8 | 9 if values := _values(tokens):
+                    tokens[chance.choice(values)] = [chance.choice(TEXT_EXTREMES)]
                 case _ if here and (kin := self._families.get(_family(here[0]))):
                     tokens[place] = chance.choice(kin)
         return b"".join(tokens)

@@ -5,6 +5,7 @@ a few hundred bytes make a tuple whose hash takes years or overflows the C stack
 """
 
 import copyreg
+import functools
 import io
 import pickle
 import sys
@@ -19,6 +20,13 @@ _CONTAINERS = (tuple, list, dict, set, frozenset)
 _SIZED = (*_CONTAINERS, str, bytes, bytearray)
 
 
+def _read_exactly(stream: IO[bytes], end: int, count: int) -> bytes:
+    present = count < _SHORT or count <= end - stream.tell()
+    if not present or len(data := stream.read(count)) < count:
+        raise EOFError("it ends too early")
+    return data
+
+
 class BoundedUnpickler(pickle._Unpickler):
     """A subclass says what names mean, in `named`, and may check or refuse each `call` and `build`."""
 
@@ -31,9 +39,10 @@ class BoundedUnpickler(pickle._Unpickler):
     def __init__(self, stream: IO[bytes], **options: Any) -> None:
         super().__init__(stream, **options)
         self._stream, self._start = stream, stream.tell()
-        self._end = stream.seek(0, io.SEEK_END)
+        end = stream.seek(0, io.SEEK_END)
         stream.seek(self._start)
-        self._file_read = self._read_exactly
+        # Not a method: a cycle would keep all that was read alive until the collector runs.
+        self._file_read = functools.partial(_read_exactly, stream, end)
         self._work = 0
 
     def named(self, module: str, name: str) -> Any:
@@ -87,12 +96,6 @@ class BoundedUnpickler(pickle._Unpickler):
     def get_extension(self, code: int) -> None:
         """Without pickle's cache, which all unpicklers share."""
         self.append(self.find_class(*copyreg._inverted_registry[code]))  # type: ignore[attr-defined]
-
-    def _read_exactly(self, count: int) -> bytes:
-        present = count < _SHORT or count <= self._end - self._stream.tell()
-        if not present or len(data := self._stream.read(count)) < count:
-            raise EOFError("it ends too early")
-        return data
 
     def _bytearray(self) -> None:
         self.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))

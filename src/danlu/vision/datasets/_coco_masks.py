@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from danlu.vision.datasets._text import number
+
 _FINE = 5  # COCO's rule traces a polygon's edges on a grid that is this many times finer than the pixels
 _LONGEST_OUTLINE = 1 << 20  # pixels, for all the polygons of a mask
 _FARTHEST = 2**31  # for a coordinate
@@ -30,6 +32,7 @@ def mask_of(segmentation: Any, height: Any, width: Any) -> NDArray[np.uint8]:
 
 def _checked_size(*size: Any) -> tuple[int, int]:
     """No larger than a picture that Pillow opens."""
+    size = tuple(number(n) if isinstance(n, str) else n for n in size)
     if len(size) != 2 or not all(isinstance(n, Real) and 0 <= float(n) < _FARTHEST and n % 1 == 0 for n in size):
         raise ValueError("its size, or that of its image, is no height and width")
     height, width = map(int, size)
