@@ -138,7 +138,8 @@ def test_plain_data_that_is_deep_shared_or_circular_loads(protocol):
 def test_a_loaded_tensor_dies_with_its_last_user():
     gc.disable()
     try:
-        assert weakref.ref(danlu.load(io.BytesIO(holding(EXPANDED + b"q\0"))))() is None
+        loaded = weakref.ref(danlu.load(io.BytesIO(holding(EXPANDED + b"q\0"))))
+        assert loaded() is None
     finally:
         gc.enable()
 
