@@ -17,3 +17,11 @@ def pytest_collection():
     finally:
         gc.freeze()
         gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_afterwards():
+    """The same holds for what a file's tests import or cache."""
+    yield
+    gc.collect()
+    gc.freeze()
