@@ -1,5 +1,7 @@
+import sys
 import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 from support.ranks import on_ranks
@@ -230,3 +232,20 @@ def test_bad_arguments_raise_before_anything_is_sent(rank, size):
         with pytest.raises(error, match=text):
             call()
     dist.barrier()
+
+
+@on_ranks(2)
+def test_ranks_that_wait_for_each_other_in_different_groups_are_told_so(rank, size):
+    side, told = dist.new_group([1, 0], sort_ranks=False), [None] * size
+    assert (side.rank(), dist.new_subgroups()[0].size()) == (1 - rank, size)
+    groups, message = [None, side][:: 1 - 2 * rank], ""
+    with mock.patch.object(sys.modules["danlu.distributed._progress"], "_STALL", 0.1):
+        work = dist.barrier(groups[0], async_op=True)
+        try:
+            work.wait()
+        except dist.DistBackendError as error:
+            message = str(error)
+    dist.barrier(groups[1])
+    work.wait()
+    dist.all_gather_object(told, message)
+    assert "one another. rank 0: barrier; rank 1: barrier in another group, of ranks 1, 0." in "".join(told)

@@ -15,6 +15,7 @@ from support.ranks import LAUNCH, run, script
 
 import danlu.distributed as dist
 from danlu.distributed._mpi import process_mapping
+from danlu.multiprocessing import ProcessExitedException, start_processes
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent)
 
@@ -156,6 +157,43 @@ def test_launch_starts_again_from_the_last_checkpoint(tmp_path):
         "step 3 gives 8",
     ]
     assert output.count("step 0") == 1
+
+
+@pytest.mark.parametrize("absent", [0, 1])
+def test_a_rank_that_ends_before_it_joins_is_named(tmp_path, absent):
+    source = f"""
+    import os
+    if os.environ["ROLE_RANK"] != "{absent}":
+        import torch.distributed as dist
+        from torch.distributed.elastic.multiprocessing.errors import record
+        record(dist.init_process_group)()
+    """
+    options = "--nnodes=1:1", "--rdzv_backend=c10d", "--rdzv_endpoint=localhost:0", "--nproc_per_node=2"
+    code, output = run(*LAUNCH, *options, script(tmp_path, source))
+    cause = f"DistBackendError: the group cannot form: rank {absent} ended without joining."
+    assert code == 1 and f"launch: rank {1 - absent} ended with exit code 1 ({cause})" in output, output
+
+
+def test_the_older_launcher_gives_a_script_its_rank_as_an_argument(tmp_path):
+    program = script(tmp_path, "import os, sys; print(sys.argv[1:], os.environ['TORCHELASTIC_RUN_ID'])")
+    command = "-m", "danlu.distributed.launch", "--rdzv-id=job", program, "-x"
+    assert run(sys.executable, *command) == (0, "['--local-rank=0', '-x'] job\n")
+
+
+def test_spawn_sees_the_end_of_a_process_whose_child_lives_on():
+    def die(_, waiting, release):
+        if not os.fork():
+            os.close(release)
+            os.read(waiting, 1)
+        os._exit(3)
+
+    pipe = os.pipe()
+    try:
+        with pytest.raises(ProcessExitedException, match="exit code 3"):
+            context = start_processes(die, pipe, join=False, start_method="fork")
+            context.join(timeout=30)
+    finally:
+        list(map(os.close, pipe))
 
 
 SLEEPER = """

@@ -387,3 +387,11 @@ def test_a_failed_save_or_load_loses_nothing(rank, size):
         index.write_text(json.dumps(json.loads(index.read_text()) | {"version": 2}))
         with pytest.raises(ValueError, match="Upgrade danlu"):
             checkpoint.load(targets, checkpoint_id=folder, no_dist=True)
+
+
+@on_ranks(2)
+def test_a_wrapper_that_is_converted_averages_in_its_new_dtype(rank, size):
+    model = nn.parallel.DistributedDataParallel(nn.Linear(1, 1, bias=False)).double()
+    model._set_static_graph()
+    model(danlu.tensor([1 + rank * 2**-40], dtype=danlu.float64)).backward()
+    assert model.module.weight.grad.item() == 1 + 2**-41

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import json
 import os
 import select
 import signal
@@ -27,6 +28,7 @@ class Member:
     environment: Mapping[str, str]
     cores: Sequence[int] = ()  # none leaves it free
     on_lifeline: bool = False  # it supervises others, and stops them when its input closes
+    notes: Path | None = None  # it may leave its exception at this path, and the suffix .ended tells of its end
 
 
 class Outcome(NamedTuple):
@@ -96,6 +98,13 @@ def _ending(code: int) -> str:
     return f"was killed by {name}" if code < 0 else f"ended with exit code {code}"
 
 
+def _recorded_cause(member: Member) -> str:
+    try:
+        return "" if member.notes is None else f" ({json.loads(member.notes.read_bytes())['message'].splitlines()[0]})"
+    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+        return ""
+
+
 def supervise(members: Sequence[Member], until_input_closes: bool = False) -> Outcome:
     """Run `members` until all have ended, one has failed, or this process is told to stop."""
     processes: list[subprocess.Popen[bytes]] = []
@@ -104,6 +113,9 @@ def supervise(members: Sequence[Member], until_input_closes: bool = False) -> Ou
 
     def running() -> list[str]:
         codes = [(member.name, process.poll()) for member, process in zip(members, processes, strict=True)]
+        for member, (_, code) in zip(members, codes, strict=True):
+            if code == 0 and member.notes is not None:
+                member.notes.with_suffix(".ended").touch()
         failures.update({name: code for name, code in codes if code})
         return [name for name, code in codes if code is None]
 
@@ -125,7 +137,8 @@ def supervise(members: Sequence[Member], until_input_closes: bool = False) -> Ou
         _stop(processes, received[0] if received else signal.SIGTERM)
         for number, handler in handlers.items():
             signal.signal(number, handler)
-    report = [f"{name} {_ending(code)}." for name, code in failures.items()]
+    causes = {member.name: _recorded_cause(member) for member in members}
+    report = [f"{name} {_ending(code)}{causes[name]}." for name, code in failures.items()]
     if not failures:
         return Outcome(128 + received[0] if received else 0, report, bool(received))
     code = next(iter(failures.values()))

@@ -287,15 +287,19 @@ def new_group(
     use_local_synchronization: bool = False,
     group_desc: str | None = None,
     device_id: Any = None,
+    sort_ranks: bool = True,
 ) -> Any:
     """A group of `ranks`, in which the others get `GroupMember.NON_GROUP_MEMBER`.
 
-    Every rank of the job calls this, or with `use_local_synchronization` only the members.
+    Every rank of the job calls this, or with `use_local_synchronization` only the members. They are numbered
+    in rising order, or without `sort_ranks` in that of `ranks`.
     """
     world = _get_default_group()
     _refuse_options(pg_options)
     backend, timeout = Backend(backend or world._backend), checked_timeout(timeout, world._timeout)
-    members = sorted(map(int, world._ranks if ranks is None else ranks))
+    members = list(map(int, world._ranks if ranks is None else ranks))
+    if sort_ranks:
+        members.sort()
     if len(set(members)) < len(members) or not set(members) <= set(world._ranks):
         raise ValueError(f"new_group: the ranks must be distinct and below {world.size()}, but are {members}.")
     if not use_local_synchronization:
@@ -306,14 +310,26 @@ def new_group(
 
 
 def new_subgroups(
-    group_size: int, group: ProcessGroup | None = None, timeout: timedelta | None = None, backend: str | None = None
+    group_size: int | None = None,
+    group: ProcessGroup | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: Any = None,
+    group_desc: str | None = None,
 ) -> tuple[ProcessGroup, list[Any]]:
-    """Cut `group` into groups of `group_size` neighbouring ranks. Returns this rank's, and all of them."""
+    """Cut `group` into groups of `group_size` neighbouring ranks. Returns this rank's, and all of them.
+
+    By default there is a group for each machine, with as many ranks as that has GPUs, or else as were launched on it.
+    """
     whole = membership(group)
+    if group_size is None and not (group_size := cuda.device_count() or int(os.environ.get("LOCAL_WORLD_SIZE", 0))):
+        raise ValueError("new_subgroups: the number of ranks on a machine is not known. Give group_size.")
     if group_size < 1 or whole.size() % group_size:
         raise ValueError(f"new_subgroups: {whole.size()} ranks cannot be cut into groups of {group_size}.")
     starts = range(0, whole.size(), group_size)
-    parts = [new_group(whole._ranks[i : i + group_size], timeout, backend, None, True) for i in starts]
+    parts = [
+        new_group(whole._ranks[i : i + group_size], timeout, backend, pg_options, True, group_desc) for i in starts
+    ]
     return parts[whole.rank() // group_size], parts
 
 

@@ -17,7 +17,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import danlu
 from danlu.distributed import _mpi, _progress
 from danlu.distributed._errors import DistBackendError, DistError, DistNetworkError
-from danlu.distributed._roster import Roster
+from danlu.distributed._roster import Roster, never_joined
 from danlu.distributed._stores import FileStore, Store, TCPStore
 
 _ADDRESS = "danlu/address"
@@ -186,6 +186,8 @@ def _meet(init_method: str | None, store: Store | None, rank: int, size: int, ti
         return meeting
     deadline, cause = time.monotonic() + timeout.total_seconds(), "it has not announced its address."
     while time.monotonic() < deadline:  # what is found first may be left over from an earlier run
+        if never_joined(rank, size, [0]):
+            raise DistBackendError("the group cannot form: rank 0 ended without joining.")
         if store is not None and (announced := store._values([_ADDRESS], 1)[0]):
             address = json.loads(announced)
         try:

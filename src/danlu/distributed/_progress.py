@@ -26,12 +26,14 @@ _SPIN = 150e-6  # seconds without movement, after which a waiter starts to sleep
 _LONGEST_NAP = 2e-3
 _SECOND_LOOK = 0.25  # seconds: a rank that has failed may have done its part first
 _LAST_WORDS = 2.0  # seconds for the messages of a rank that has left to arrive
+_STALL = 5.0  # seconds of waiting for others to arrive, after which a rank says so; as many again make a deadlock
 
 lock = threading.RLock()  # held round every call of MPI
 _lanes: dict[Hashable, deque[Work]] = {}  # the operations of a lane run one after another
 _unattended = threading.Event()
 _waiters: list[Work] = []
 _poller: threading.Thread | None = None
+_from_threads = threading.Event()  # the program communicates in several, so one that waits does not hold up the rank
 
 
 class Work:
@@ -43,10 +45,14 @@ class Work:
         self._timeout = group._timeout
         self._steps: Steps | None = steps
         self._requests: list[Any] = []
+        self._rounds = 0  # of requests so far. In the first, it waits for the others to arrive.
         self._value: Any = None
+        self._stalled = False  # as the roster has been told
         self._error: Exception | None = None
         self._outputs: list[Any] = []
         self._on_arrival: Callable[[], None] | None = None  # runs in the thread that learns of the end
+        if threading.current_thread() is not threading.main_thread():
+            _from_threads.set()
         with lock:
             _lanes.setdefault(group if number else self, deque()).append(self)
             _poll()
@@ -72,6 +78,7 @@ class Work:
                 self._block((timeout or self._timeout).total_seconds())
             finally:
                 _waiters.remove(self)
+                self._tell(stalled=False)
         if self._error is not None:
             raise self._error
         self._arrive()
@@ -117,8 +124,24 @@ class Work:
                 raise obstacle
             if now - start > seconds:
                 raise self._lateness(seconds)
+            if now - start > _STALL:
+                self._look_for_deadlock()
             if now - moved > _SPIN:  # sched_yield would cost a whole time slice on a crowded core
                 time.sleep(min((now - moved) / 8, _LONGEST_NAP))
+
+    def _tell(self, stalled: bool) -> None:
+        if stalled != self._stalled:
+            self._stalled, group = stalled, self._group
+            where = (
+                "" if group._name == group._roster.world else f" in another group, of {ranks_in_words(group._ranks)}"
+            )
+            group._roster.post("stalled", f"{self._label}{where}" if stalled else None)
+
+    def _look_for_deadlock(self) -> None:
+        """Ranks that wait in different groups, or all for messages, never get to compare what they are doing."""
+        self._tell(not _from_threads.is_set() and all(work._rounds <= 1 for work in in_flight()))
+        if self._stalled and (views := self._group._roster.deadlock(_STALL)):
+            raise DistBackendError(f"the ranks all wait for one another. {views}. {UNEVEN_BATCHES}")
 
     def _advance(self) -> bool:
         """Go as far as is possible without waiting, and return whether that was the end."""
@@ -127,6 +150,7 @@ class Work:
         try:
             while not self._requests or mpi.Request.Testall(self._requests):
                 self._requests = next(self._steps)
+                self._rounds += 1
             return False
         except StopIteration as end:
             self._value = end.value

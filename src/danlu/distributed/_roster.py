@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -13,6 +14,14 @@ from danlu.distributed._errors import DistBackendError, DistNetworkError, ranks_
 from danlu.distributed._stores import TCPStore
 
 Counts = dict[str, int]  # how many collectives a rank has begun in each group, by the group's name
+
+
+def never_joined(rank: int, size: int, others: Sequence[int]) -> list[int]:
+    """Those of the `others` that `danlu launch` has seen end, which they may do before they reach the roster."""
+    folder = os.environ.get("DANLU_LAUNCH_NOTES")
+    if folder is None or (os.environ.get("RANK"), os.environ.get("WORLD_SIZE")) != (str(rank), str(size)):
+        return []
+    return [other for other in others if os.path.exists(f"{folder}/{other}.ended")]
 
 
 class Roster:
@@ -25,6 +34,7 @@ class Roster:
         self.failures: dict[int, str] = {}  # what has happened to ranks that ended badly, the first one first
         self.departures: dict[tuple[str, int], tuple[int, float]] = {}  # (group, rank) -> its count, and since when
         self.ended: set[int] = set()
+        self._stalls: dict[int, tuple[str, float]] = {}  # the ranks that wait in vain: in what, and since when
         self._positions: dict[int, Counts] = {}
         self._changed = threading.Condition()
         store._request("will", ["append", "events", json.dumps(["gone", rank, None]) + "\n"])
@@ -55,6 +65,10 @@ class Roster:
         with self._changed:
             if kind == "position":
                 self._positions[rank] = detail
+            elif kind == "stalled":
+                self._stalls.pop(rank, None)
+                if detail is not None:
+                    self._stalls[rank] = detail, time.monotonic()
             elif kind == "left":
                 self.departures.update({(name, rank): (count, time.monotonic()) for name, count in detail.items()})
             elif rank not in self.ended:  # "gone", or "ended" with the cause of a failure
@@ -72,11 +86,29 @@ class Roster:
 
     def behind(self, group: str, ranks: Sequence[int], number: int) -> list[int]:
         """Those of `ranks` that have not begun the group's collective `number`, or do not answer."""
+        positions = self._roll_call(ranks)
+        return [rank for rank in ranks if positions.get(rank, {}).get(group, 0) < number]
+
+    def _roll_call(self, ranks: Sequence[int]) -> dict[int, Counts]:
         positions: dict[int, Counts] = {}
         self._positions = positions
         self.post("roll call")
         self.await_news(lambda: all(rank in positions for rank in ranks), 2)
-        return [rank for rank in ranks if positions.get(rank, {}).get(group, 0) < number]
+        return positions
+
+    def deadlock(self, seconds: float) -> str | None:
+        """What the ranks wait in, if all have been stalled for so long. One that a debugger holds may yet go on."""
+        stalls = dict(self._stalls)
+        if len(stalls.keys() | self.ended) < self.size or not stalls:
+            return None
+        if time.monotonic() - max(since for _, since in stalls.values()) < seconds:
+            return None
+        if stalls.keys() - self._roll_call(list(stalls)).keys() or stalls != self._stalls:
+            return None
+        sides: dict[str, list[int]] = {}
+        for rank, (label, _) in sorted(stalls.items()):
+            sides.setdefault(label, []).append(rank)
+        return "; ".join(f"{ranks_in_words(ranks)}: {label}" for label, ranks in sides.items())
 
     def exchange(self, key: str, text: str, ranks: Sequence[int], seconds: float) -> list[str]:
         """The text that each of `ranks` gives for `key`. This is for the times when they have no communicator."""
@@ -84,7 +116,7 @@ class Roster:
         try:
             self.store._request("set", f"{key}/{self.rank}", text)
             while True:
-                ended = set(self.ended)
+                ended = self.ended | {*never_joined(self.rank, self.size, ranks)}
                 values = self.store._values(keys, 0.2)
                 missing = [rank for rank, value in zip(ranks, values, strict=True) if value is None]
                 if not missing:

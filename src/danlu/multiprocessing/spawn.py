@@ -22,6 +22,7 @@ __all__ = [
 ]
 
 _GRACE_SECONDS = 5.0  # between SIGTERM and SIGKILL
+_LOOK_SECONDS = 0.2
 
 
 class ProcessException(Exception):
@@ -78,7 +79,7 @@ class ProcessContext:
 
         If one has failed, the others get `grace_period` seconds and are then stopped, and the failure is raised.
         """
-        ready = wait([*self._reports, *self._running], timeout) if self._running else []
+        ready = self._news(timeout) if self._running else []
         for reader in [reader for reader in self._reports if reader.poll()]:
             with reader:
                 self._read_report(reader, self._reports.pop(reader))
@@ -93,6 +94,15 @@ class ProcessContext:
         if ready and not any(isinstance(item, int) for item in ready):  # only a report: its process is about to end
             return self.join(timeout, grace_period)
         return not self._running
+
+    def _news(self, timeout: float | None) -> list[Any]:
+        """The reports and sentinels that are ready. A process's own children may hold both open after it has ended."""
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            ready = wait([*self._reports, *self._running], min(max(deadline - time.monotonic(), 0), _LOOK_SECONDS))
+            ready += [sentinel for sentinel, index in self._running.items() if not self.processes[index].is_alive()]
+            if ready or time.monotonic() >= deadline:
+                return ready
 
     def _read_report(self, reader: Connection, index: int) -> None:
         try:
@@ -113,7 +123,8 @@ class ProcessContext:
     def _wait_for_all(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
         for process in self.processes:
-            process.join(max(0, deadline - time.monotonic()))
+            while process.is_alive() and (left := deadline - time.monotonic()) > 0:
+                process.join(min(left, _LOOK_SECONDS))
 
     def _failure(self, index: int) -> ProcessException:
         pid, code = self.processes[index].pid, self.processes[index].exitcode or 0

@@ -270,3 +270,14 @@ def test_a_memory_budget_is_met_by_computing_twice(gpu):
     x = on_gpu(64, 8)
     assert_same((small := danlu.compile(gradient, memory_budget=11 * x.nbytes))(x), gradient(x))
     assert kernels_of(small).count("softmax") > 12
+
+
+def test_a_step_on_two_gpus_is_compiled_and_replayed_without_graphs(gpu):
+    if cuda.device_count() < 2:
+        pytest.skip("needs two GPUs")
+    weight, model = on_gpu(3, 3).to(1), nn.DataParallel(nn.Linear(3, 2).cuda())
+    hybrid, x = danlu.hybridize(lambda x: (x.to(1) @ weight).to(0) + x), on_gpu(4, 3)
+    assert_same([hybrid(x * n) for n in range(CALLS)], [(x @ weight.to(0) + x) * n for n in range(CALLS)])
+    assert "replayed" in (text := hybrid.explain()) and "CUDA graph" not in text
+    gradient = danlu.compile(lambda: danlu.autograd.grad(model(x).square().sum(), model.module.weight))
+    assert_same(gradient(), danlu.autograd.grad(model.module(x).square().sum(), model.module.weight))

@@ -57,9 +57,15 @@ class DistributedDataParallel(Module, Joinable):
         gradient_as_bucket_view: bool = False,
         static_graph: bool = False,
         *,
+        mixed_precision: None = None,
+        device_mesh: None = None,
         forward_sync_buffers: bool | None = None,
     ) -> None:
         super().__init__()
+        if mixed_precision is not None or device_mesh is not None:
+            raise NotImplementedError(
+                f"{_NAME}: there is no mixed_precision or device_mesh. Use autocast, or process_group."
+            )
         if not isinstance(module, Module):
             raise TypeError(f"{_NAME}: expected a module, but got a {type(module).__name__}.")
         self.module, self.process_group = module, membership(process_group)
@@ -138,6 +144,23 @@ class DistributedDataParallel(Module, Joinable):
             shares_memory=self.gradient_as_bucket_view,
             overlaps=not (finds_unused and talkative),
         )
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        """The buckets follow a change of dtype or device."""
+
+        def kinds() -> list[Any]:
+            return [(id(x), x.dtype, x.device) for x in self.module.parameters()]
+
+        before, result = kinds(), super()._apply(*args, **kwargs)
+        if kinds() != before:
+            self.device = next(self.module.parameters()).device
+            self._make_reducer()
+        return result
+
+    def _set_static_graph(self) -> None:
+        """The spelling of `static_graph=True` in older scripts."""
+        self.static_graph = True
+        self._make_reducer()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in super().__getstate__().items() if name not in ("reducer", "_join")}

@@ -1,0 +1,1 @@
+"""How the ranks that `danlu launch` has started report to it."""
