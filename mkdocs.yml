@@ -56,6 +56,7 @@ nav:
       - commands.md
       - Compatibility: compatibility.md
       - stability.md
+      - Platforms: platforms.md
       - limits.md
   - Inside:
       - architecture.md

@@ -51,7 +51,7 @@ __attribute__((noinline)) Doubles log_gamma(Doubles x) {
   const Doubles series = polynomial(inverse * inverse, 1 / 156.0, -691 / 360360.0, 1 / 1188.0, -1 / 1680.0, 1 / 1260.0,
                                     -1 / 360.0, 1 / 12.0);
   Doubles y = (raised - 0.5) * (log(raised) - 1) + 0.41893853320467274178 + series * inverse;  // (ln 2 pi - 1) / 2
-  y = (z == 1) | (z == 2) ? Doubles{} : z < kShift ? y - log(rising) : y;
+  y = ((z == 1) | (z == 2)) ? Doubles{} : z < kShift ? y - log(rising) : y;
   if (any(x < 0)) y = x < 0 ? log(kPi / abs(sine_of_pi_times(x))) - y : y;
   return abs(x) == kInfinity<double> ? abs(x) : y;
 }
@@ -135,7 +135,7 @@ constexpr Operation kOperations[] = {
     operation<2>(
         "logaddexp", [](auto a, auto b) { return log_add_exp(a, b); }, kTranscendental),
     operation<2, kFloat32>(
-        "xlogy", []<class V>(V a, V b) { return (a == 0) & (b == b) ? V{} : a * log(b); }, kTranscendental),
+        "xlogy", []<class V>(V a, V b) { return ((a == 0) & (b == b)) ? V{} : a * log(b); }, kTranscendental),
     operation<2, kFloat32>(
         "binary_cross_entropy", [](auto p, auto t) { return binary_cross_entropy(p, t); }, 2 * kTranscendental),
 };

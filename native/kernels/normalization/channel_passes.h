@@ -63,7 +63,7 @@ struct GateLanes {
       write(stored, y, kLanes<float>);
       y = read(stored, kLanes<float>);
     }
-    return (y <= low) | (y >= high) ? V{} : dy;
+    return ((y <= low) | (y >= high)) ? V{} : dy;
   }
 };
 
