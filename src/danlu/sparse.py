@@ -10,6 +10,7 @@ from danlu._core import dtypes
 from danlu._core.devices import DeviceLike
 from danlu._core.geometry import as_sizes, wrap_dim
 from danlu._core.tensor import Tensor
+from danlu._ops.products import add_product
 from danlu._ops.reductions import in_dtype, reduced_dims
 from danlu._ops.registry import Number
 from danlu._ops.sparse.arithmetic import summed
@@ -21,7 +22,7 @@ __all__ = ["DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "addmm", "l
 
 def addmm(mat: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1.0, alpha: Number = 1.0) -> Tensor:
     """beta mat + alpha `mm(mat1, mat2)`."""
-    return mat * beta + mm(mat1, mat2) * alpha
+    return add_product(mat, mm(mat1, mat2), beta, alpha)
 
 
 def sum(input: Tensor, dim: int | Sequence[int] | None = None, dtype: dtypes.dtype | None = None) -> Tensor:

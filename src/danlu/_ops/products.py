@@ -234,7 +234,7 @@ def _combined(addend: Tensor, product: Tensor, beta: Number, alpha: Number) -> T
     return add(addend if beta == 1 else mul(addend, beta), product, alpha=alpha)
 
 
-def _add_product(addend: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
+def add_product(addend: Tensor, product: Tensor, beta: Number, alpha: Number) -> Tensor:
     require_one_dtype(input=addend._spec, product=product._spec)
     if not product.dtype.is_complex and (isinstance(beta, complex) or isinstance(alpha, complex)):
         raise RuntimeError(f"beta and alpha must be real for {product.dtype} tensors, but are {beta} and {alpha}.")
@@ -249,19 +249,19 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha:
     is_layer = mat1.ndim == mat2.ndim == 2 and input.shape == mat2.shape[1:] and mat1.shape[1] == mat2.shape[0]
     if is_layer and beta == 1 and alpha == 1:
         return linear(mat1, transpose(mat2, 0, 1), input)
-    return _add_product(input, mm(mat1, mat2), beta, alpha)
+    return add_product(input, mm(mat1, mat2), beta, alpha)
 
 
 @operator(inplace=DANLU | METHOD)
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta input + alpha (mat @ vec)."""
-    return _add_product(input, mv(mat, vec), beta, alpha)
+    return add_product(input, mv(mat, vec), beta, alpha)
 
 
 @operator(inplace=True)
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
     """beta input + alpha bmm(batch1, batch2)."""
-    return _add_product(input, bmm(batch1, batch2), beta, alpha)
+    return add_product(input, bmm(batch1, batch2), beta, alpha)
 
 
 @operator(inplace=True)
@@ -273,7 +273,7 @@ def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, a
             f"expected the shapes (b, m, k) and (b, k, n), but got {tuple(batch1.shape)} and {tuple(batch2.shape)}."
         )
     require_one_dtype(batch1=batch1._spec, batch2=batch2._spec)
-    return _add_product(input, _outer_sum(transpose(batch1, 1, 2), batch2), beta, alpha)
+    return add_product(input, _outer_sum(transpose(batch1, 1, 2), batch2), beta, alpha)
 
 
 @operator(inplace=True)
@@ -302,7 +302,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if bias is None:
         return product
     require_one_dtype(weight=weight._spec, bias=bias._spec)
-    return _add_product(cast(bias, product.dtype), product, 1, 1)  # autocast may have narrowed the product
+    return add_product(cast(bias, product.dtype), product, 1, 1)  # autocast may have narrowed the product
 
 
 @operator(DANLU | FUNCTIONAL)
@@ -319,4 +319,4 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
         raise RuntimeError(f"the weight makes {outputs} features, but the bias has the shape {tuple(bias.shape)}.")
     halfway = reshape(linear(input2, reshape(weight, outputs * first, second)), *batch, outputs, first)
     product = squeeze(_times(halfway, unsqueeze(input1, -1)), -1)
-    return product if bias is None else _add_product(bias, product, 1, 1)
+    return product if bias is None else add_product(bias, product, 1, 1)

@@ -213,3 +213,10 @@ def test_copies_and_files_keep_the_entries(convey):
     copied = convey(s)
     s._values().zero_()
     assert_same(seen(copied), seen(sparse(danlu)))
+
+
+def test_addmm_treats_its_addend_as_the_dense_one_does():
+    s, x = sparse(danlu), dense(danlu, 4, 2)
+    assert danlu.equal(danlu.sparse.addmm(danlu.full((3, 2), np.nan), s, x, beta=0), s @ x)
+    with pytest.raises(RuntimeError, match="does not broadcast"):
+        danlu.sparse.addmm(danlu.ones(5, 3, 2), s, x)
