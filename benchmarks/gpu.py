@@ -1,4 +1,4 @@
-"""A race with PyTorch on a real GPU: the time of a training step, in float32 and under autocast."""
+"""A race with PyTorch on a real GPU: a training step in float32 and under autocast, eager and hybridized."""
 
 import statistics
 import sys
@@ -25,22 +25,27 @@ def transformer(nn):
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(128 * 512, 1000)), (32, 128, 512)
 
 
-def milliseconds(library, network, narrow):
-    """The median of 20 steps, after 5 that compile and choose kernels."""
+def milliseconds(library, network, narrow, mode=lambda step: step):
+    """The median of 20 steps, after 10 that compile, choose kernels and capture graphs."""
     model, shape = network(library.nn)
     optimizer = library.optim.AdamW(model.cuda().parameters())
     x, labels, times = library.randn(shape).cuda(), library.randint(1000, shape[:1]).cuda(), []
-    for _ in range(25):
-        start = time.perf_counter()
+
+    @mode
+    def step(x, labels):
         optimizer.zero_grad()
         with library.autocast("cuda", library.bfloat16, enabled=narrow):
             loss = library.nn.functional.cross_entropy(model(x), labels)
         loss.backward()
         optimizer.step()
+
+    for _ in range(30):
+        start = time.perf_counter()
+        step(x, labels)
         library.cuda.synchronize()
         times.append(time.perf_counter() - start)
     library.cuda.empty_cache()
-    return 1000 * statistics.median(times[5:])
+    return 1000 * statistics.median(times[10:])
 
 
 if __name__ == "__main__":
@@ -48,9 +53,10 @@ if __name__ == "__main__":
         sys.exit("This needs a GPU that both danlu (pip install 'danlu[cuda]') and PyTorch can use.")
     torch.backends.cudnn.allow_tf32 = False  # danlu never uses it
     print(f"{danlu.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print("| network | precision | danlu, ms | PyTorch, ms | speed-up |\n|---|---|---|---|---|")
+    print("| network | precision | PyTorch, ms | danlu, ms | hybridized, ms |\n|---|---|---|---|---|")
     for network in (perceptron, convolutional, transformer):
         for narrow in (False, True):
             ours, theirs = (milliseconds(library, network, narrow) for library in (danlu, torch))
+            replayed = milliseconds(danlu, network, narrow, danlu.hybridize)
             precision = "bfloat16" if narrow else "float32"
-            print(f"| {network.__name__} | {precision} | {ours:.1f} | {theirs:.1f} | {theirs / ours:.2f} |")
+            print(f"| {network.__name__} | {precision} | {theirs:.1f} | {ours:.1f} | {replayed:.1f} |")

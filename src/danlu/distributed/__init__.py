@@ -6,6 +6,17 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from danlu.distributed import _mpi
+from danlu.distributed._backends import (
+    Backend,
+    get_default_backend_for_device,
+    is_available,
+    is_backend_available,
+    is_gloo_available,
+    is_mpi_available,
+    is_nccl_available,
+    is_ucc_available,
+    is_xccl_available,
+)
 from danlu.distributed._collectives import (
     all_gather,
     all_gather_into_tensor,
@@ -24,13 +35,11 @@ from danlu.distributed._collectives import (
     scatter,
 )
 from danlu.distributed._errors import DistBackendError, DistError, DistNetworkError, DistStoreError
+from danlu.distributed._forming import destroy_process_group, init_process_group, new_group, new_subgroups
 from danlu.distributed._groups import (
-    Backend,
     GroupMember,
     ProcessGroup,
-    destroy_process_group,
     get_backend,
-    get_default_backend_for_device,
     get_global_rank,
     get_group_rank,
     get_node_local_rank,
@@ -38,18 +47,8 @@ from danlu.distributed._groups import (
     get_rank,
     get_world_size,
     group,
-    init_process_group,
-    is_available,
-    is_backend_available,
-    is_gloo_available,
     is_initialized,
-    is_mpi_available,
-    is_nccl_available,
     is_torchelastic_launched,
-    is_ucc_available,
-    is_xccl_available,
-    new_group,
-    new_subgroups,
 )
 from danlu.distributed._messages import P2POp, batch_isend_irecv, irecv, isend, recv, send
 from danlu.distributed._objects import (

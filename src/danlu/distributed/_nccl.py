@@ -16,7 +16,8 @@ from danlu._core import dtypes
 from danlu._core.arrays import Array
 from danlu._core.plans import count_write
 from danlu._core.tensor import Tensor
-from danlu.distributed._groups import ProcessGroup, catch_up, is_nccl_available
+from danlu.distributed._backends import is_nccl_available
+from danlu.distributed._groups import ProcessGroup, catch_up
 from danlu.distributed._objects import objects_of
 from danlu.distributed._progress import Work
 from danlu.distributed._transfers import ReduceOp

@@ -31,9 +31,6 @@ from danlu._ops.linalg.ldl import LdlFactor, LdlSolve
 from danlu._ops.random import Draw
 from danlu._ops.updates import Update
 
-_ON_HOST = (Draw, LdlFactor, LdlSolve)  # the Mersenne Twister is sequential, and CuPy has no LDL factorisation
-
-
 # "cuda" in a hybridized function means the current GPU, so a replay holds for that one only.
 surroundings.append(lambda: has_started() and cupy.cuda.runtime.getDevice())
 
@@ -52,12 +49,12 @@ class Cuda:
             source = call.inputs[0]
             if source.device is not CPU or source.ndim or source.dtype._code < 0:  # one number needs no transfer
                 return transfers.plan(source, call.outputs[0])
-        if isinstance(primitive, Draw):
+        if isinstance(primitive, Draw):  # the Mersenne Twister is sequential
             return array.through_host(call)
         specs = [spec for spec in (*call.inputs, *call.outputs) if isinstance(spec, Spec)]
         place = next(spec.device for spec in specs if spec.device is not CPU)
         _check_operands(call, specs, place)
-        if isinstance(primitive, _ON_HOST):
+        if isinstance(primitive, (LdlFactor, LdlSolve)):  # which CuPy lacks
             return array.through_host(call)
         choose = next((RULES[kind] for kind in type(primitive).__mro__ if kind in RULES), None)
         with working_on(place):

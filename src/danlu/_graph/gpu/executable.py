@@ -19,7 +19,6 @@ from danlu._graph.passes.overwrites import rename_overwritten
 from danlu._graph.program import Op, Program, Role
 from danlu._graph.prologue import Sources
 from danlu._graph.runnable import Runnable, name_origin
-from danlu._native import Memory
 
 
 def _slots_for(call: Call) -> int:
@@ -78,9 +77,9 @@ class GpuExecutable(Runnable):
             raise
         finally:
             unfinished = {x.buffer for step in self.steps[done:] for x in step.op.writes()}
-            for name, buffer, nbytes in self.outputs:
-                if buffer not in unfinished:  # one that no step has used is an `empty` of the CPU
-                    results[name] = frame.homes[buffer][0].memory if buffer in frame.homes else Memory(nbytes)
+            for name, buffer, _ in self.outputs:
+                if buffer not in unfinished:
+                    results[name] = frame.memory(buffer)
 
     def for_replay(self, moving: Collection[int]) -> Runnable:
         places = {x.spec.device for step in self.steps for x in step.windows} - {CPU}

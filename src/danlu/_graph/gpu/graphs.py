@@ -26,7 +26,6 @@ from danlu._graph.gpu.steps import Frame, Home, Step, home_on, new_memory
 from danlu._graph.program import Number, Op
 from danlu._graph.prologue import Sources
 from danlu._graph.runnable import Runnable, name_origin
-from danlu._native import Memory
 
 if TYPE_CHECKING:
     from danlu._graph.gpu.executable import GpuExecutable
@@ -151,9 +150,9 @@ class CudaGraphs(Runnable):
         for name, buffer, nbytes in self.outputs:
             if buffer in self._homes:
                 results[name] = new_memory(nbytes, self._place)
-                results[name].pointer.copy_from_device_async(self._homes[buffer][0].memory.pointer, nbytes)
+                results[name].pointer.copy_from_device_async(frame.memory(buffer).pointer, nbytes)
             else:
-                results[name] = frame.homes[buffer][0].memory if buffer in frame.homes else Memory(nbytes)
+                results[name] = frame.memory(buffer)
 
     def _walk(self, frame: Frame, lines: Mapping[int, Line]) -> None:
         place, count, prepared = 0, len(self._steps), dict[int, Prepared]()

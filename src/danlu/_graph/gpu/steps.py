@@ -60,6 +60,10 @@ class Frame:
         storage, shift = self.homes[x.buffer]
         return wrap(storage, x.spec, shift + x.offset, storage)
 
+    def memory(self, buffer: int) -> Any:
+        """Of an output. One that no step has used is an `empty` of the CPU."""
+        return self.homes[buffer][0].memory if buffer in self.homes else Memory(self.buffers[buffer].nbytes)
+
     def value(self, x: Operand) -> Any:
         return self.tensor(x) if isinstance(x, Window) else x and self.numbers[x.slot]
 
