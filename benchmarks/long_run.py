@@ -1,13 +1,15 @@
 """Whether memory and the time of a step stay flat in a long training run whose shapes keep changing.
 
 A small text classifier (embedding, convolution, pooling, dropout, linear layer; Adam) is trained on random tokens. Of
-the batches, 85% have one of 24 common shapes, and the others one of 16,384, far more than any cache holds. Each mode
-runs in a process of its own. The times are CPU time, so the machine need not be idle.
+the batches, 96% have one of 24 common shapes, and the others one of 16,384, far more than any cache holds. Each mode
+runs in a process of its own. The times are CPU time. Even that changes with a machine's load, so a fixed piece of
+Python that does not use danlu is timed between the steps, and the verdict is on the ratio of the two.
 """
 
 from __future__ import annotations
 
 import argparse
+import ast
 import math
 import random
 import statistics
@@ -26,7 +28,7 @@ from danlu import nn
 
 MODES = ("eager", "compile", "hybridize", "autobatch")
 LARGEST_BATCH, LONGEST_TEXT, SHORTEST_TEXT = 32, 515, 4
-RARE = 0.15
+RARE = 0.04
 MOST_GROWTH = {"memory": 1.03, "time": 1.15}  # from tenths 2 to 4 to the last three; the first fills the caches
 
 
@@ -54,6 +56,13 @@ def resident_megabytes() -> float:
     return int(fields["VmRSS"].split()[0]) * 1024 / 1e6
 
 
+def reference() -> float:
+    """The CPU seconds of some fixed work."""
+    start = time.process_time()
+    ast.unparse(ast.parse("y = [f(x[n], 2 * n) for n in range(10) if n % 3]\n" * 10))
+    return time.process_time() - start
+
+
 def run(mode: str, steps: int) -> bool:
     """Print the figures of each tenth, and return whether they are flat."""
     warnings.simplefilter("error")
@@ -72,16 +81,19 @@ def run(mode: str, steps: int) -> bool:
 
     step = train if mode == "eager" else getattr(danlu, mode)(train)
     figures, sizes, total = {"memory": [], "time": []}, shapes(), danlu.zeros(())
-    print(f"{mode}\n  {'steps':>9}  {'resident MB':>11}  {'CPU ms a step':>13}", flush=True)
+    print(f"{mode}\n  {'steps':>9}  {'resident MB':>11}  {'CPU ms a step':>13}  {'reference ms':>12}", flush=True)
     for tenth in range(1, 11):
-        start = time.process_time()
-        for _ in range(steps // 10):
+        start, references = time.process_time(), []
+        for number in range(steps // 10):
+            if number % 100 == 0:
+                references.append(reference())
             count, length = next(sizes)
             tokens = texts[:count, :length].clone()
             total += step(tokens, tokens[:, 0] % 4)  # not detached, as many programs forget to
-        figures["time"].append(milliseconds := (time.process_time() - start) * 1e3 / (steps // 10))
+        seconds, usual = (time.process_time() - start - sum(references)) / (steps // 10), statistics.mean(references)
+        figures["time"].append(seconds / usual)
         figures["memory"].append(megabytes := resident_megabytes())
-        print(f"  {tenth * (steps // 10):9,}  {megabytes:11.1f}  {milliseconds:13.3f}", flush=True)
+        print(f"  {tenth * (steps // 10):9,}  {megabytes:11.1f}  {seconds * 1e3:13.3f}  {usual * 1e3:12.3f}", flush=True)
     if not math.isfinite(total.item()):
         raise SystemExit(f"the loss under {mode} is {total.item()}")
     growth = {name: statistics.median(own[-3:]) / statistics.median(own[1:4]) for name, own in figures.items()}

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.moments import EVERY
+from support.moments import THOROUGH
 from support.small_training import MODES, Training
 
 from danlu._native import fail_allocation
@@ -36,7 +36,7 @@ def test_each_allocation_of_a_step_may_fail(mode):
 
 @pytest.mark.parametrize(("mode", "warm"), [("eager", 0), ("compile", 0), ("hybridize", 2), ("autobatch", 0)])
 def test_so_may_those_of_a_step_that_makes_the_state_and_the_program(mode, warm):
-    for number in itertools.count(1, 1 if EVERY else 7):
+    for number in itertools.count(1, max(7 // THOROUGH, 1)):
         training = Training(mode, warm)
         if not failed(number, training.step):
             break

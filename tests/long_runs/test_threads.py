@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 from support.layouts import private
-from support.moments import EVERY, at, describe, moments
+from support.moments import THOROUGH, at, describe, moments
 from support.small_training import MODES, assert_plain_thread, in_mode, loss_of, network, pictures
 
 import danlu
@@ -17,7 +17,7 @@ from danlu._core import plans
 from danlu._graph import programs
 from danlu._graph.autobatch import signatures
 
-ROUNDS = 60 if EVERY else 6
+ROUNDS = 6 * min(THOROUGH, 10)
 pytestmark = pytest.mark.filterwarnings("ignore:hybridize")  # A call that shares tensors with a thread is not replayed.
 
 

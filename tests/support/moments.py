@@ -11,8 +11,8 @@ import sys
 import danlu
 
 PACKAGE = os.path.dirname(danlu.__file__) + os.sep
-# By default a sweep takes a sample. With this variable set, it takes every moment, which needs some minutes.
-EVERY = bool(os.environ.get("DANLU_EVERY_MOMENT"))
+# The longer sweeps take a sample, which this multiplies. With 1000 they take every moment, and need some minutes.
+THOROUGH = int(os.environ.get("DANLU_THOROUGH", 1))
 
 
 class _Trigger:
@@ -48,7 +48,7 @@ def moments(function, within=("",), most=None):
 
     _with_handler(function, count)
     found = [(place, n) for place, last in counts.items() if place[0].co_filename.startswith(files) for n in {1, last}]
-    return found if EVERY or most is None else found[:: -(-len(found) // most)]
+    return found if most is None else found[:: -(-len(found) // (most * THOROUGH))]
 
 
 def at(moment, action, function):
