@@ -44,6 +44,7 @@ nav:
       - graphs.md
       - autobatch.md
       - performance.md
+      - threads.md
       - cuda.md
       - Many processes: distributed.md
   - In and out:

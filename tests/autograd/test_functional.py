@@ -23,3 +23,8 @@ def test_products_and_matrices_are_pytorchs(name):
         )
 
     assert_same(run(danlu), run(torch))
+
+
+def test_an_unknown_strategy_is_refused():
+    with pytest.raises(ValueError, match=r"strategy must be .* not 'sideways'"):
+        danlu.autograd.functional.jacobian(danlu.sin, danlu.ones(2), strategy="sideways")

@@ -9,6 +9,7 @@ from support.small_training import MODES, Training, assert_plain_thread, in_mode
 
 import danlu
 from danlu.overrides import TorchFunctionMode
+from danlu.utils.checkpoint import checkpoint
 
 
 def interrupt():
@@ -51,6 +52,7 @@ def test_every_block_puts_its_mode_back():
         with danlu.autocast("cpu"), danlu.autobatch(), danlu.autograd.graph.save_on_cpu(), Passing():
             x * 2
         list(decorated())
+        checkpoint(danlu.sin, x, use_reentrant=False, preserve_rng_state=False).sum().backward()
         danlu.vmap(danlu.func.grad(danlu.sin))(x)
 
     sweep(lambda: blocks, assert_plain_thread)

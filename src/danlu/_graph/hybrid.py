@@ -21,8 +21,8 @@ from danlu._core.tensor import Tensor
 from danlu._core.watching import watchers
 from danlu._graph import nests
 from danlu._graph.compiled import Compiled, wrapped
+from danlu._graph.differences import departure, signature_change
 from danlu._graph.facts import Facts
-from danlu._graph.programs import difference
 from danlu._graph.replay import Replay
 from danlu._graph.signatures import constant, describe, modes
 from danlu._graph.tape import Tape
@@ -100,7 +100,7 @@ class Hybridized(Compiled):
             self._new_values = 0
         else:
             if latest is not None:
-                self._programs.reasons.append(_change(latest, signature))
+                self._programs.reasons.append(signature_change(latest, signature))
                 self._new_values = self._new_values + 1 if latest[2] != signature[2] else 0
                 if self._new_values == _MOST_NEW_VALUES:
                     self._warn(Obstacle("takes a new number or object in each call, where a replay needs a tensor"))
@@ -163,7 +163,7 @@ class Hybridized(Compiled):
             traces[trace.grads], variant.obstructed = (trace, [ref(x._storage) for x in watcher.given]), 0
             variant.differed += earlier is not None
             if earlier is not None and variant.differed >= _PATIENCE[1]:
-                self._give_up(variant, _departure(earlier, trace, tape))
+                self._give_up(variant, departure(earlier, trace, tape))
             return False
         storages = [
             old if old and old() is x._storage else None for old, x in zip(storages, watcher.given, strict=True)
@@ -208,34 +208,6 @@ def _outline(result: Any) -> Any:
     leaves: list[Any] = []
     structure = nests.flatten(result, leaves)
     return structure, [x._spec if isinstance(x, Tensor) else constant(x) for x in leaves]
-
-
-def _change(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
-    """Why a signature is new."""
-    if old[0] != new[0] or len(old[1]) != len(new[1]):
-        return "there are other arguments"
-    for place, (a, b) in enumerate(zip(old[1], new[1], strict=True)):
-        if a[1].shape != b[1].shape:
-            return f"tensor argument {place} has the shape {b[1].shape}, where it had {a[1].shape}"
-        if a != b:
-            return f"tensor argument {place} differs in dtype, strides, requires_grad or the memory that it shares"
-    return (
-        "an argument that is no tensor has another value" if old[2] != new[2] else "grad mode or autocast has changed"
-    )
-
-
-def _departure(old: Trace, new: Trace, tape: Tape) -> Obstacle:
-    """How a call differs from the one before."""
-    if old.key != new.key:
-        text, position = difference(old.key, new.key) if old.key and new.key else ("one had no operations", None)
-        return Obstacle(f"does something else in each call ({text})", tape.lines.get(position or 0))
-    for position, (form, _, first, *places) in enumerate(tape.log):
-        own = slice(first, first + len(form.numbers))
-        if old.numbers[own] != new.numbers[own]:
-            return Obstacle("uses a Python number that changes from call to call", tape.lines.get(position))
-        if any(old.origins.get(buffer) != new.origins.get(buffer) for buffer in places[::2]):
-            return Obstacle("uses another tensor in each call, which is no argument", tape.lines.get(position))
-    return Obstacle("returns other Python objects, or reaches other gradients, in each call")
 
 
 def hybridize(model: Any = None, *, memory_budget: int | None = None) -> Any:

@@ -6,9 +6,9 @@ import gc
 from collections import deque
 from collections.abc import Callable
 from itertools import count
-from typing import Any
 
 from danlu._core.concurrency import after_fork
+from danlu._graph.differences import difference
 from danlu._graph.executable import Executable
 from danlu._graph.gpu.forms import GpuForm
 from danlu._graph.runnable import Runnable
@@ -87,22 +87,3 @@ def _resume_collection() -> None:
     if _paused:
         _paused = False
         gc.enable()
-
-
-def difference(old: Key, new: Key) -> tuple[str, int | None]:
-    """How a recording departs from another, and at which operation."""
-    for position, (a, b) in enumerate(zip(old[0], new[0], strict=False)):
-        if a != b:
-            before, now = _named(a[0].call), _named(b[0].call)
-            if before == now:
-                return f"operation {position}, {now}, has other operands, strides or settings", position
-            return f"operation {position} is {now}, where it was {before}", position
-    if len(old[0]) != len(new[0]):
-        return f"there are {len(new[0])} operations, where there were {len(old[0])}", min(len(old[0]), len(new[0]))
-    return "other results are kept after the call, or other tensors are being trained", None
-
-
-def _named(call: Any) -> str:
-    tensors = [spec for spec in call.inputs if spec is not None and not spec.is_number]
-    shown = [f"{str(spec.dtype).removeprefix('torch.')}{list(spec.shape)}" for spec in tensors[:4]]
-    return f"{call.primitive.name}({', '.join(shown + ['...'] * (len(tensors) > 4))})"

@@ -92,7 +92,7 @@ def _by_channel(model: nn.Module, amount: float, batches: list[Batch], skip: str
     for through_reshapes in (True, False):  # `view(-1, 400)` names a size, and then its channels must stay
         result = copy_of(model)
         channels, shapes = Channels(result, through_reshapes), []
-        with evaluating(result):
+        with evaluating(result), danlu.no_grad():
             for batch in batches:
                 with intercepting(channels):
                     outputs = tensors_in(run(result, batch))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import danlu
 from danlu import Tensor, nn
 from danlu.compress._examples import batches_for, checked, run, tensors_in
 from danlu.training._batches import Batch
@@ -57,7 +58,7 @@ def compare(original: nn.Module, compressed: nn.Module, batches: Iterable[Batch]
     times: Sequence[float | None] = ()
     same = predictions = 0
     off = norm = 0.0
-    with evaluating(original), evaluating(compressed):
+    with evaluating(original), evaluating(compressed), danlu.no_grad():
         for batch in batches:
             times = times or [_seconds(model, batch) for model in (original, compressed)]
             outputs = zip(_floats(run(original, batch)), _floats(run(compressed, batch)), strict=False)

@@ -39,7 +39,7 @@ class Evaluator:
         self.ranks.share_buffers()
         for metric in self.metrics.wholes.values():
             metric.reset()
-        with evaluating(self.ranks.module):
+        with evaluating(self.ranks.module), danlu.no_grad():
             for raw, counts in self.ranks.in_step(source):
                 output, loss = self._forward(batch := self.feeder.batch(raw))
                 if not counts:
@@ -98,7 +98,7 @@ def predict(
             return batch.through(module)
 
     forward, outputs = compiled(run, compile), []
-    with evaluating(module):
+    with evaluating(module), danlu.no_grad():
         required = count_required(module)
         for raw in source:
             has_target = not source.holds_arrays and isinstance(raw, (tuple, list)) and len(raw) > required

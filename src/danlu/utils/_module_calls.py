@@ -24,12 +24,11 @@ Shape = tuple[int, ...]
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode without gradients. Afterwards each layer is in the mode that it had."""
+    """Evaluation mode. Afterwards each layer is in the mode that it had."""
     modes = [(layer, layer.training) for layer in model.modules()]
     model.eval()
     try:
-        with danlu.no_grad():
-            yield
+        yield
     finally:
         model.train(modes[0][1])  # Some modules do more there than set a flag.
         for layer, training in modes:
@@ -85,7 +84,7 @@ class Trace:
         self._state |= {id(x): (name, "Parameter") for name, x in model.named_parameters()}
         for x in tensors_in(inputs):
             self._add((), "input", "Input", [], [x])
-        with ExitStack() as stack:
+        with danlu.no_grad(), ExitStack() as stack:
             stack.enter_context(fork_rng())
             stack.enter_context(evaluating(model))
             for layer in model.modules():

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import danlu
@@ -33,8 +33,7 @@ class _Surroundings:
         self.on_gpus = gpu_generators.snapshot() if preserve_rng_state else {}
         self.autocast, self.gpu_autocast = autocast_mode.current(), autocast_mode.current("cuda")
 
-    @contextmanager
-    def restored(self) -> Iterator[None]:
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
         now = None if self.random is None else danlu.get_rng_state()
         on_gpus = {} if now is None else gpu_generators.snapshot()
         try:
@@ -42,7 +41,7 @@ class _Surroundings:
                 danlu.set_rng_state(self.random)
                 gpu_generators.restore(self.on_gpus)
             with switched(grad=True, overrides=True), self.autocast, self.gpu_autocast:
-                yield
+                return function(*args)
         finally:
             if now is not None:
                 danlu.set_rng_state(now)
@@ -75,8 +74,7 @@ class _Reentrant(Function):
         args = detach_variable(
             [other if x is None else x for x, other in zip(ctx.saved_tensors, ctx.others, strict=True)]
         )
-        with ctx.surroundings.restored():
-            result = ctx.function(*args)
+        result = ctx.surroundings.call(ctx.function, *args)
         pairs = zip(result if isinstance(result, tuple) else (result,), grads, strict=True)
         live = [(y, g) for y, g in pairs if isinstance(y, Tensor) and y.requires_grad]
         danlu.autograd.backward([y for y, _ in live], [g for _, g in live])
@@ -154,10 +152,10 @@ def checkpoint(
     first, second = context_fn()
 
     def run() -> None:
-        with surroundings.restored(), second:
+        with second:
             function(*args, **kwargs)
 
-    recomputation = _Recomputation(run, args, determinism_check == "default", early_stop)
+    recomputation = _Recomputation(lambda: surroundings.call(run), args, determinism_check == "default", early_stop)
     with saved_tensors_hooks(recomputation.pack, recomputation.unpack), first:
         return function(*args, **kwargs)
 

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,7 +11,7 @@ import danlu
 from danlu import Tensor
 from danlu._core import arrays, dtypes
 from danlu._core.extras import import_extra
-from danlu._core.modes import Mode, local
+from danlu._core.modes import Mode, switched
 
 
 class _OnFirstUse:
@@ -35,14 +33,12 @@ MOST_KNOWN = 256  # elements of a result that is kept as `Known`
 NARROW_RANGES = {"int4": (-8, 7), "uint4": (0, 15), "int2": (-2, 1), "uint2": (0, 3)}
 
 
-@contextlib.contextmanager
-def unrecorded() -> Iterator[None]:
+_PLAIN_MODE = {name: getattr(Mode(), name) for name in Mode.__slots__ if name != "batching"}  # those blocks stay open
+
+
+def unrecorded() -> switched:
     """Operations run at once, unseen by graph modes and autocast. Only for what follows from shapes and constants."""
-    before, local.mode = local.mode, Mode()
-    try:
-        yield
-    finally:
-        local.mode = before
+    return switched(**_PLAIN_MODE)
 
 
 class Known:
