@@ -172,6 +172,11 @@ def test_a_model_that_has_diverged_gives_no_answer(folder):
     assert (result.exit_code, result.stdout, "not finite" in result.stderr) == (1, "", True)
 
 
+def test_weights_that_an_epochs_last_step_spoilt_are_not_kept(folder):
+    result = train(folder, "--lr", "inf", "--batch-size", 16)
+    assert "is not finite after step 1" in result.stderr and not (folder.parent / "run" / "model.pt").exists()
+
+
 def test_weights_of_another_model_get_one_line(folder, tmp_path):
     danlu.save({f"layer{n}.weight": danlu.ones(1) for n in range(200)}, tmp_path / "other.pt")
     result = call("train", folder, "--out", tmp_path / "run", *QUICK, "--weights", tmp_path / "other.pt")

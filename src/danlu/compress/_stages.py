@@ -17,7 +17,7 @@ from danlu._ops.view_primitives import Permute
 PRODUCTS = (Convolution, Linear, Matmul)  # whose second input may be a weight
 
 
-def intercepting(stage: Interceptor) -> AbstractContextManager[None]:
+def intercepting(stage: Interceptor) -> AbstractContextManager[Any]:
     return switched(interceptors=(*without_autocast(), stage), grad=False)
 
 
