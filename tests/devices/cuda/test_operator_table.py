@@ -84,7 +84,7 @@ def history(op, dtype, wrap):
 @pytest.mark.parametrize("name", list(TABLE)[:: 1 if THOROUGH else 16])
 def test_cuda_graphs_give_the_eager_results(name):
     op = TABLE[name]
-    dtype = "float32" if "float32" in op.dtypes else op.dtypes[0]
+    dtype = op.main_dtype
     assert_same(history(op, dtype, danlu.hybridize), history(op, dtype, lambda step: step), op.tolerance)
 
 

@@ -65,7 +65,7 @@ def _reaches(steps: Sequence[Step], buffers: Collection[int]) -> dict[int, Reach
 
 def _address(sources: Sources, buffer: int) -> int:
     _, memory, shift = sources[buffer]
-    return memory.address + shift
+    return int(memory.address) + shift
 
 
 class Layout:
