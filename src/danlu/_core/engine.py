@@ -64,6 +64,8 @@ class Pass:
         # An inner pass may share nodes with the one that called it, which still needs their edges.
         if not self.keep_graph and not running.passes:
             spent.settle(nodes)
+            if mode.watcher is not None:
+                mode.watcher.settle()
         return [self._captured[edge] for edge in self.targets] if self.targets else []
 
     def _select(self, nodes: Sequence[Node]) -> dict[Node, bool] | None:

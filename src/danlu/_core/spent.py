@@ -82,6 +82,11 @@ def settle(nodes: Sequence[Node]) -> None:
         node._reach = (leaves, mask)
         if node._spent or not alive:
             _cut(node)
+    cut_intact()
+
+
+def cut_intact() -> None:
+    """Leave only markers of the nodes that have been spent from birth."""
     for intact in (_own.intact, _anyones):
         while intact:
             with suppress(KeyError):  # the rest have died, or another thread has taken them

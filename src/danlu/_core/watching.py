@@ -34,6 +34,9 @@ class Watcher(Protocol):
     def differentiate(self, nodes: Sequence[Node]) -> None:
         """A backward pass is about to run these nodes."""
 
+    def settle(self) -> None:
+        """A pass that keeps no graph has ended."""
+
 
 # Those of all threads. Hot paths test this list, which is cheaper than reaching the thread's mode.
 watchers: list[Watcher] = []

@@ -10,6 +10,7 @@ from weakref import ref
 
 from danlu._core.concurrency import Locks, holding
 from danlu._core.nodes import AccumulateGrad
+from danlu._core.spent import cut_intact
 from danlu._core.tensor import Tensor
 from danlu._graph import nests
 from danlu._graph.blueprint import Blueprint, drawn
@@ -91,7 +92,7 @@ class Replay:
         self._reads = [(owner, use.before is not None) for owner, use in watcher.leaves if use.reads]
         self._locks = _locks_of(owner for owner, _ in self._reads if not isinstance(owner, int))
         self._takes_leaves = any(isinstance(owner, int) for owner, _ in self._reads)
-        self._owners, grads = [], []
+        self._settles, self._owners, grads = watcher.settles, [], []
         for owner, use in watcher.leaves:
             grad = (watcher.given[owner] if isinstance(owner, int) else owner)._grad
             self._facts.add(owner)
@@ -181,6 +182,8 @@ class Replay:
         values = iter(self._blueprint.build(given, results, stream))
         for leaf in owners:
             leaf._grad = next(values)
+        if self._settles:
+            cut_intact()
         return nests.rebuild(self._structure, values)
 
     def _count_writes(self, given: list[Tensor]) -> None:

@@ -88,6 +88,7 @@ class CallWatcher:
     def __init__(self, arguments: list[Tensor], facts: Facts | None) -> None:
         self.arguments, self.facts = arguments, facts
         self.obstacle: Obstacle | None = None
+        self.settles = False
         self.written: list[tuple[Clock, Storage]] = []  # one entry for each write to what the call did not make
         self.groups: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}  # by id, each with a copy
         self.assignments: dict[int, Line] = {}  # by the id of a module's attributes
@@ -152,6 +153,9 @@ class CallWatcher:
                     self.facts.add_object(node._hooks)
                     hooks = node._hooks
                     self.facts.add_functions(*[hook for _, hook in hooks.tensors.values()], *hooks.accumulated.values())
+
+    def settle(self) -> None:
+        self.settles = True
 
     # Afterwards
 
