@@ -57,8 +57,8 @@ def shown_commands(page):
     lines = [line for block in blocks(page, "sh", "") for line in block.code.replace("\\\n", " ").splitlines()]
     for text in lines + re.findall("`([^`]+)`", prose(page)):
         for part in re.split(r"&&|\|", re.sub(r"(^|\s)#.*", "", text)):
-            if found := re.search(r"(?:^|(?<=\s))(danlu|make|python) [^=].*", part, re.DOTALL):
-                yield shlex.split(found[0].replace("'", ""))
+            if found := re.match(r"(?s)\s*(?:\w+=\S* |mpiexec -n \w+ )*((?:danlu|make|python)\s+\S.*)", part):
+                yield shlex.split(found[1].replace("'", ""))
 
 
 def flags_of(command):
@@ -75,7 +75,7 @@ def faults_of(program, *words):
         if script.startswith(("examples/", "benchmarks/", "tools/")) and script.endswith(".py"):
             source = (ROOT / script).read_text(encoding="utf-8")
             yield from (f"no flag {w}" for w in rest if w.startswith("--") and w.partition("=")[0] not in source)
-    elif words[0] not in (*_cli.main.commands, "COMMAND", "as", "--version", "--help"):
+    elif words[0] not in (*_cli.main.commands, "COMMAND", "--version", "--help"):
         yield "no such command"
     elif words[0] in _cli.main.commands.keys() - {"run"}:  # which passes everything on
         flags, rest = flags_of(_cli.main.commands[words[0]]), iter(words[1:])
