@@ -27,7 +27,7 @@ struct Stages {
       Stage stage{kernel_or_null(entry[0]), {}, kernel_or_null(entry[2]), integer(entry[3])};
       for (nb::handle pair : nb::object(entry[1])) stage.operands.push_back({integer(pair[0]), integer(pair[1])});
       bool fits = !stage.packed_kernel || (stage.packed_slot >= 0 && stage.packed_slot < slots);
-      for (const Operand& operand : stage.operands) fits &= operand.slot < slots;
+      for (const TableEntry& operand : stage.operands) fits &= operand.slot < slots;
       for (nb::handle extent : nb::len(entry) > 4 ? nb::object(entry[4]) : nb::tuple()) {
         const int64_t slot = arena = integer(extent[0]);
         stage.temporaries.push_back({slot, integer(extent[1]), integer(extent[2])});

@@ -46,7 +46,10 @@ class SparseProduct final : public EntryKernel {
     const int64_t *rows = arguments[0].as<int64_t>(), *columns = arguments[1].as<int64_t>(), width = shape_.width;
     const T *values = arguments[2].as<T>(), *x = arguments[3].as<T>();
     T* y = arguments[4].as<T>();
-    if (shape_.rows == 0 || width == 0) return;
+    if (shape_.rows == 0 || width == 0) {
+      for (int64_t entry = 0; entry < shape_.entries; ++entry) check(rows[entry], columns[entry]);
+      return;
+    }
     parallel_for(shape_.rows, grain(shape_.rows), [&](int64_t begin, int64_t end) {
       std::memset(y + begin * width, 0, (end - begin) * width * sizeof(T));
       for (int64_t first = 0, last = 0; first < shape_.entries; first = last) {

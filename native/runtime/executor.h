@@ -8,7 +8,7 @@
 namespace danlu {
 
 // An entry of the run's table, and for memory a number of bytes into it. A negative slot stands for nothing.
-struct Operand {
+struct TableEntry {
   int64_t slot, offset;
 };
 
@@ -19,7 +19,7 @@ struct Extent {
 
 struct Stage {
   const Kernel* kernel;  // Null where the caller must do the work.
-  std::vector<Operand> operands;
+  std::vector<TableEntry> operands;
   // When `packed_slot` holds memory, `packed_kernel` runs instead, with that memory as its second argument.
   const Kernel* packed_kernel = nullptr;
   int64_t packed_slot = -1;

@@ -14,13 +14,23 @@ constexpr Operation predicate(std::string_view name, F function) {
   return operation<Arity, Kinds, Signature::Predicate>(name, function);
 }
 
+// The lowest integer has no opposite, and wraps round to itself.
+template <Vector V>
+DANLU_INLINE V magnitude(V a) {
+  if constexpr (std::is_integral_v<Lane<V>>) {
+    return a < 0 ? bit_cast<V>(-bit_cast<Vec<std::make_unsigned_t<Lane<V>>>>(a)) : a;
+  } else {
+    return abs(a);
+  }
+}
+
 constexpr Operation kOperations[] = {
     operation<2, kRing>("add", [](auto a, auto b) { return a + b; }),
     operation<2, kRing>("sub", [](auto a, auto b) { return a - b; }),
     operation<2, kRing>("mul", [](auto a, auto b) { return a * b; }),
     operation<2>("div", [](auto a, auto b) { return a / b; }),
     operation<1, kRing>("neg", [](auto a) { return -a; }),
-    operation<1, kNumbers>("abs", [](auto a) { return abs(a); }),
+    operation<1, kNumbers>("abs", [](auto a) { return magnitude(a); }),
     operation<1, kNumbers>("sign", []<class V>(V a) { return a > 0   ? all<V>(1)
                                                              : a < 0 ? all<V>(-1)
                                                                      : V{}; }),

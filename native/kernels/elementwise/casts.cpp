@@ -1,4 +1,6 @@
 // Conversions between the real dtypes: plain loops, which the compiler vectorises.
+#include <cmath>
+#include <limits>
 #include <stdexcept>
 
 #include "kernels/elementwise/loop.h"
@@ -50,6 +52,13 @@ Half to_half(float value) {
   return static_cast<Half>((bits >> 16 & 0x8000) | choose(size >= (143 << 23), beyond, finite));
 }
 
+// C++ leaves the conversion of NaN, and of whatever does not fit, undefined. Here they give the lowest integer.
+template <class To, class From>
+To truncated(From value) {
+  constexpr From lowest = std::numeric_limits<To>::min();
+  return static_cast<To>(std::fabs(value) < -lowest ? value : lowest);
+}
+
 template <class To, class From>
 To encode(From value) {
   if constexpr (std::is_same_v<To, Bool>) {
@@ -58,8 +67,11 @@ To encode(From value) {
     return to_half(value);
   } else if constexpr (std::is_same_v<To, BFloat>) {
     return to_bfloat(value);
-  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && sizeof(To) < 4) {
-    return static_cast<To>(static_cast<int32_t>(value));  // Out of range it wraps round, as between integers.
+  } else if constexpr (std::is_floating_point_v<From> && std::is_same_v<To, uint64_t>) {
+    return value >= From{0x1p63} && value < From{0x1p64} ? static_cast<To>(value) : truncated<int64_t>(value);
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
+    using Wide = std::conditional_t<sizeof(To) < 4 || std::is_same_v<To, int32_t>, int32_t, int64_t>;
+    return static_cast<To>(truncated<Wide>(value));  // Into a narrower type it wraps round, as between integers.
   } else {
     return static_cast<To>(value);
   }
