@@ -86,3 +86,7 @@ set_target_properties(_features PROPERTIES SUFFIX ${suffix})
 target_link_libraries(_features PRIVATE settings)
 target_compile_definitions(_features PRIVATE DANLU_BUILT_ISAS="${built}")
 install(TARGETS _features LIBRARY DESTINATION danlu/_native)
+
+if(DANLU_SANITIZE)
+  include(tests/native/sanitize.cmake)
+endif()

@@ -14,7 +14,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile --disable-pip-version-check --config-settings=wheel.cmake=false --editable
 
-.PHONY: build demo test test-gpu test-arm fuzz lint format docs dist clean
+.PHONY: build demo test test-gpu test-arm sanitize sanitize-quick fuzz lint format docs dist clean
 .NOTPARALLEL:
 
 # WERROR stays as it was last set, so that `make lint` and `make test` do not rebuild after each other.
@@ -36,6 +36,13 @@ test: build .venv/has-test
 test-gpu: build .venv/has-test .venv/has-cuda
 	DANLU_TEST_GPU=1 $(BIN)/pytest tests/devices/cuda
 	$(BIN)/python benchmarks/gpu.py
+
+# SANITIZE takes the options of the script, such as `--isa avx2`.
+sanitize: .venv/has-build .venv/has-test
+	$(BIN)/python tools/sanitize.py $(SANITIZE)
+
+sanitize-quick: .venv/has-build
+	$(BIN)/python tools/sanitize.py --quick $(SANITIZE)
 
 # Each reader for FUZZ_SECONDS of CPU time. libFuzzer's log, the corpus and the findings go to build/fuzz.
 FUZZ_TARGETS ?= checkpoints prototxt data_files server_requests

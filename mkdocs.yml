@@ -62,3 +62,4 @@ nav:
   - Inside:
       - architecture.md
       - Adding an operator: extending.md
+      - safety.md

@@ -6,7 +6,7 @@ import pytest
 import danlu
 from danlu import nn
 from danlu._graph.passes import recompute
-from danlu._native.executor import place_in_arena
+from danlu._native.executor import fences_temporaries, place_in_arena
 from danlu.testing import assert_close
 
 
@@ -22,6 +22,7 @@ def test_buffers_that_are_alive_together_never_overlap(seed):
             assert not together or offset + size <= other or other + other_size <= offset
 
 
+@pytest.mark.skipif(fences_temporaries, reason="red zones part the buffers")
 def test_a_line_of_operations_needs_two_buffers_and_elementwise_ones_share_theirs():
     @danlu.compile
     def function(x):
