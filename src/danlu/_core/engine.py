@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from danlu._core import geometry, spent
@@ -23,6 +24,7 @@ class _Running(threading.local):
 
 
 running = _Running()
+_BATCHES = attrgetter("_batches")
 
 
 class Pass:
@@ -73,19 +75,21 @@ class Pass:
         if self.targets is None:
             for node in nodes:
                 if node._spent:
-                    if any(other._batches for other in nodes):
+                    if any(map(_BATCHES, nodes)):
                         break
                     raise spent.second_time(node)
             return None
-        exact = not any(node._batches for node in nodes)
+        exact = not any(map(_BATCHES, nodes))
         ends = {edge[0] for edge in self.targets}
         wanted = {node: not self.capture and type(node) is AccumulateGrad for node in ends}
         for node in reversed(nodes):
-            if any(edge is not None and edge[0] in wanted for edge in node._edges):
-                if exact and node._spent and not node._intact:
-                    raise spent.second_time(node)
-                wanted[node] = True
-            elif node._spent and not node._edges and spent.may_lead_to(node, ends - {node}):
+            for edge in node._edges:
+                if edge is not None and edge[0] in wanted:
+                    if exact and node._spent and not node._intact:
+                        raise spent.second_time(node)
+                    wanted[node] = True
+                    break
+            if node._spent and not node._edges and spent.may_lead_to(node, ends - {node}):
                 if exact:
                     raise spent.second_time(node)
                 wanted[node] = True

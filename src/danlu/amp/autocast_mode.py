@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from danlu._core import dtypes
 from danlu._core.dispatch import bind
 from danlu._core.modes import Block, Mode, local, switched
+from danlu._core.nodes import is_leaf_edge
 from danlu._core.primitive import Primitive
 from danlu._core.primitives import cast
 from danlu._core.tensor import Tensor
@@ -53,28 +54,24 @@ def _state() -> _State:
 surroundings.append(lambda: ((settings := _state().settings)["cpu"], settings["cuda"]))
 
 
-def _is_eligible(x: Any) -> bool:
-    return (
-        isinstance(x, Tensor)
-        and x.device.type in (local.mode.autocast or _OFF).narrow
-        and x.dtype.is_floating_point
-        and x.dtype is not dtypes.float64
-    )
+def _narrow_dtype(x: Any, mode: Mode) -> dtypes.dtype | None:
+    """The 16-bit type of the device of `x`, if autocast applies to `x`."""
+    if not isinstance(x, Tensor) or not (dtype := x._spec.dtype).is_floating_point or dtype is dtypes.float64:
+        return None
+    return (mode.autocast or _OFF).narrow.get(x._spec.device._shown.type)
 
 
 def _cast(x: Any, dtype: dtypes.dtype | None) -> Any:
     """`x` in `dtype`, or with None in the 16-bit type of its device, if autocast applies to it."""
-    if not _is_eligible(x):
+    mode = local.mode
+    if (narrow := _narrow_dtype(x, mode)) is None or x._spec.dtype is (dtype := dtype or narrow):
         return x
-    _, narrow, caching, casts = local.mode.autocast
-    dtype = dtype or narrow[x.device.type]
-    if x._spec.dtype is dtype:
-        return x
-    if local.mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
+    _, _, caching, casts = mode.autocast
+    if mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
         return cast(x, dtype)
-    if casts is None or not (caching and x.is_leaf and x.requires_grad) or x._storage.exposed:
+    if casts is None or not (caching and is_leaf_edge(x._history())) or x._storage.exposed:
         return _kept_casts.kept_cast(x, dtype) if caching else cast(x, dtype)
-    stamp = (x._storage, x._storage.writes, x._spec, dtype, local.mode.grad)
+    stamp = (x._storage, x._storage.writes, x._spec, dtype, mode.grad)
     known = casts.get(id(x))
     if known is None or known[1] != stamp:
         known = casts[id(x)] = (x, stamp, _kept_casts.kept_cast(x, dtype))
@@ -99,7 +96,7 @@ class _Casting:
                 return function(*args, **kwargs)
             dtype = None if precision is Precision.NARROW else dtypes.float32
             if precision is Precision.WIDEST:
-                found = {x.dtype for x in (*args, *kwargs.values()) if _is_eligible(x)}
+                found = {x.dtype for x in (*args, *kwargs.values()) if _narrow_dtype(x, local.mode)}
                 dtype = found.pop() if len(found) == 1 else dtype
             return function(*[_cast(x, dtype) for x in args], **{name: _cast(x, dtype) for name, x in kwargs.items()})
 
