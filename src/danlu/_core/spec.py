@@ -135,12 +135,13 @@ class Spec:
         return _formatted(self.public, format, dtype or self.dtype, device or self.device)
 
 
-@lru_cache(maxsize=4096)
+# An entry keeps its specs alive, at about 2 KB each.
+@lru_cache(maxsize=2048)
 def contiguous(shape: Shape, dtype: dtype, device: device = CPU) -> Spec:
     return Spec(shape, geometry.dense_strides(shape), dtype, device)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _formatted(spec: Spec, format: memory_format, dtype: dtype, device: device) -> Spec:
     if format is devices.preserve_format:
         strides = spec.strides if spec.is_dense else geometry.dense_strides(spec.shape, spec.order)

@@ -56,7 +56,7 @@ class Rows:
         return self._dense
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _row_of(batch: Spec) -> tuple[Spec, int]:
     return batch.viewed(batch.shape[1:], batch.strides[1:]), batch.byte_strides[0]
 

@@ -15,7 +15,7 @@ from danlu._core.spec import Spec
 from danlu._graph.program import Op, Operand, Program, Role, Uses, Window
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def _actual(spec: Spec) -> Spec:
     strides = [0 if size == 1 else stride for size, stride in zip(spec.shape, spec.strides, strict=True)]
     return spec.viewed(spec.shape, strides)
