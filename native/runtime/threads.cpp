@@ -246,7 +246,7 @@ void set_thread_count(int count) {
 
 void pool::run_ranges(int64_t n, int64_t grain, Body body) {
   if (n <= 0) return;
-  if (sanitizers::exposing_races()) grain = 1;
+  if (sanitizers::exposing_races() && grain != INT64_MAX) grain = 1;  // That one says that it must not be cut.
   const int parts = n <= grain ? 1 : part_count(n / std::max<int64_t>(grain, 1));
   if (parts == 1) return body.call(body.context, 0, n);
   run({.body = body, .n = n, .parts = parts, .dynamic = false});

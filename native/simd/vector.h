@@ -9,6 +9,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "runtime/sanitizers.h"
+
 #if defined(__x86_64__)
 // GCC 12 warns about the deliberately undefined vectors inside its own intrinsics.
 #pragma GCC diagnostic push
@@ -152,6 +154,7 @@ DANLU_BY_LANES void store_lanes(T* target, Vec<T> v, int64_t count) {
 // Reads `count` elements, from 0 to kLanes<T>, and touches nothing beyond them. The other lanes are zero.
 template <class T>
 DANLU_INLINE Vec<T> load_partial(const T* source, int64_t count) {
+  sanitizers::note_read(source, count * sizeof(T));
 #if defined(__AVX512F__)
   const uint64_t mask = sizeof(T) == 1 && count == 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
   if constexpr (sizeof(T) == 8) return bit_cast<Vec<T>>(_mm512_maskz_loadu_epi64(static_cast<__mmask8>(mask), source));
@@ -177,6 +180,7 @@ DANLU_INLINE Vec<T> load_partial(const T* source, int64_t count, std::type_ident
 // Writes the first `count` lanes, from 0 to kLanes<T>.
 template <class T>
 DANLU_INLINE void store_partial(T* target, Vec<T> v, int64_t count) {
+  sanitizers::note_write(target, count * sizeof(T));
 #if defined(__AVX512F__)
   const uint64_t mask = sizeof(T) == 1 && count == 64 ? ~uint64_t{0} : (uint64_t{1} << count) - 1;
   const auto bits = bit_cast<__m512i>(v);

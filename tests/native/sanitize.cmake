@@ -22,7 +22,8 @@ endforeach()
 # The quick check, which needs no Python and few kernels.
 list(GET chosen_isas -1 isa)
 add_executable(stress EXCLUDE_FROM_ALL tests/native/stress.cpp native/kernels/dropout.cpp native/kernels/scans.cpp
-                                       native/kernels/softmax/softmax.cpp native/kernels/sparse.cpp)
+                                       native/kernels/softmax/softmax.cpp native/kernels/sparse.cpp
+                                       native/kernels/elementwise/tiles.cpp native/kernels/transposing.cpp)
 target_compile_options(stress PRIVATE ${flags_${isa}})
 add_executable(threads_scenarios EXCLUDE_FROM_ALL tests/native/threads_scenarios.cpp)
 foreach(program stress threads_scenarios)

@@ -78,7 +78,7 @@ class ScatterImages final : public Kernel {
   DANLU_INLINE void add_shares(T* band, int64_t rows, int64_t top, const T* shares) const {
     const int64_t down = c_.kernel[1], across = c_.kernel[2], whole = (across - 1) / kShort * kShort;
     const int64_t channels = targets_, pitch = pitch_;
-    Vec<simd::Integer<T>, kShort> wanted;
+    Vec<simd::Integer<T>, kShort> wanted{};
     for (int lane = 0; lane < kShort; ++lane) wanted[lane] = whole + lane < across ? -1 : 0;
     for (int64_t h = 0, row = top; h < down; ++h, row += c_.dilation[1]) {
       if (row < 0 || row >= rows) continue;

@@ -113,7 +113,8 @@ class MaxPool final : public Kernel {
 
 }  // namespace
 
-KernelPtr make_fit_grid(int64_t count) { return std::make_unique<FlatPass>(fit_grid, count, count); }
+// One range must see all values.
+KernelPtr make_fit_grid(int64_t count) { return std::make_unique<FlatPass>(fit_grid, count, INT64_MAX); }
 KernelPtr make_quantize(int64_t count) { return std::make_unique<FlatPass>(quantize, count, kGrain); }
 KernelPtr make_dequantize(int64_t count) { return std::make_unique<FlatPass>(dequantize, count, kGrain); }
 KernelPtr make_byte_max_pool(const ByteWindows& windows) { return std::make_unique<MaxPool>(windows); }

@@ -218,7 +218,10 @@ template <class T>
 void multiply_tile(const Tile<T>& tile, int64_t rows, int64_t columns) {
 #if defined(DANLU_WRITTEN_TILES)
   if constexpr (std::is_same_v<T, float>) {
-    if (columns == kPanel<T> && rows >= kFewestWrittenRows) return multiply_written_tile(tile, rows);
+    // No sanitizer sees into assembly. The compiled tile touches the same addresses.
+    if (columns == kPanel<T> && rows >= kFewestWrittenRows && !sanitizers::exposing()) {
+      return multiply_written_tile(tile, rows);
+    }
   }
 #endif
   const auto &tiles = tile.paired ? kTiles < T, kMayPair<BFloat16> && sizeof(T) == 4 > : kTiles<T, false>;

@@ -3,6 +3,7 @@
 
 #include "kernels/products/terms.h"
 #include "runtime/memory.h"
+#include "runtime/sanitizers.h"
 
 namespace danlu::products {
 
@@ -52,7 +53,7 @@ template <class T>
 class NearScratch {
  public:
   explicit NearScratch(int64_t count) {
-    if (count * sizeof(T) > sizeof near_) far_ = Scratch<T>(count);
+    if (count * sizeof(T) > sizeof near_ || sanitizers::exposing_overruns()) far_ = Scratch<T>(count);
   }
 
   T* data() { return far_.data() ? far_.data() : near_; }

@@ -54,6 +54,11 @@ def preferring(method):
 @family(150, "convolution", "convolution")
 def convolution(draw):
     method = draw.in_turn([*Method, "pointwise", None, None])
+    if method is Method.DIRECT and draw.number % 7 == 0:  # Only a large, dense weight is kept packed.
+        x = draw.tensor((1, draw.size(70, 47), draw.size(9, 1), draw.size(9, 1)), danlu.float32)
+        weight = danlu.tensor(draw.values((draw.size(70, 47), x.size(1), 3, 3), danlu.float32, -1, 1))
+        with preferring(method):
+            return draw.differentiate(F.conv2d(x, weight, padding=1))
     dims = 2 if method is Method.WINOGRAD else draw.randint(1, 2 if method is Method.SCATTER else 3)
     setting = draw.randint if method else draw.setting
     kernel = [draw.randint(1, 4) for _ in range(dims)]
