@@ -38,15 +38,13 @@ class Plan:
         )
 
 
-def make_room(cache: dict[Any, Any], limit: int) -> None:
-    """When a cache is full, the older half goes."""
-    if len(cache) >= limit:
-        for old in list(cache)[: limit // 2]:
-            cache.pop(old, None)
+def drop_older_half(cache: dict[Any, Any]) -> None:
+    for old in list(cache)[: len(cache) // 2]:
+        cache.pop(old, None)
 
 
 class Cache(dict[tuple[Any, ...], Plan]):
-    """Plans by signature."""
+    """Plans by signature. All such caches share one limit: alone, that of writes would go on filling for hours."""
 
     LIMIT = 8192
     every: ClassVar[list[Cache]] = []
@@ -56,7 +54,9 @@ class Cache(dict[tuple[Any, ...], Plan]):
         dtypes.on_default_change.append(self.clear)  # promotion depends on it
 
     def keep(self, key: tuple[Any, ...], plan: Plan) -> Plan:
-        make_room(self, self.LIMIT)
+        if sum(map(len, self.every)) >= self.LIMIT:
+            for cache in self.every:
+                drop_older_half(cache)
         self[key] = plan
         return plan
 

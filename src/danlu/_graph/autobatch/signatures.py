@@ -72,7 +72,8 @@ def describe(
     """
     if (signature := _known.get(key, ...)) is ...:
         signature = _signature(plans.describe(primitive, inputs, params)[0], params, needs)
-        plans.make_room(_known, _LIMIT)
+        if len(_known) >= _LIMIT:
+            plans.drop_older_half(_known)
         _known[key] = signature
     own[key] = signature
     return signature
