@@ -48,7 +48,8 @@ def agrees(load):
             for function in [module] + [hybridized] * 5:
                 results = function(*map(danlu.tensor, inputs))
                 for result, wanted in zip(results if len(expected) > 1 else [results], expected, strict=True):
-                    np.testing.assert_allclose(result.numpy(), wanted, rtol=1e-4, atol=1e-4, strict=True)
+                    assert (result.numpy().shape, result.numpy().dtype) == (wanted.shape, wanted.dtype)
+                    np.testing.assert_allclose(result.numpy(), wanted, rtol=1e-4, atol=1e-4)
         assert len(calls) <= 3
         return module
 

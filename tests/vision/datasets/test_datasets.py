@@ -101,7 +101,8 @@ def test_cifar_goes_through_a_data_loader(tmp_path):
 
 
 def test_numpy_agrees_on_what_the_python_2_pickle_holds():
-    pickled = as_python_2_wrote_it({"data": ROWS, "labels": [1, 0]}).replace(b"numpy.core", b"numpy._core")
+    module = ROWS.__reduce__()[0].__module__.encode()  # NumPy 2 renamed it
+    pickled = as_python_2_wrote_it({"data": ROWS, "labels": [1, 0]}).replace(b"numpy.core.multiarray", module)
     assert np.array_equal(pickle.loads(pickled, encoding="latin-1")["data"], ROWS)
 
 
