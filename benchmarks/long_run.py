@@ -93,7 +93,9 @@ def run(mode: str, steps: int) -> bool:
         seconds, usual = (time.process_time() - start - sum(references)) / (steps // 10), statistics.mean(references)
         figures["time"].append(seconds / usual)
         figures["memory"].append(megabytes := resident_megabytes())
-        print(f"  {tenth * (steps // 10):9,}  {megabytes:11.1f}  {seconds * 1e3:13.3f}  {usual * 1e3:12.3f}", flush=True)
+        print(
+            f"  {tenth * (steps // 10):9,}  {megabytes:11.1f}  {seconds * 1e3:13.3f}  {usual * 1e3:12.3f}", flush=True
+        )
     if not math.isfinite(total.item()):
         raise SystemExit(f"the loss under {mode} is {total.item()}")
     growth = {name: statistics.median(own[-3:]) / statistics.median(own[1:4]) for name, own in figures.items()}

@@ -19,7 +19,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-KERNEL_TESTS = ["tests/devices/cpu", "tests/graph", "tests/native/test_glue.py", "tests/vision/test_fast_path.py"]
+KERNEL_TESTS = [
+    "tests/devices/cpu",
+    "tests/graph",
+    "tests/native/test_glue.py",
+    "tests/vision/transforms/test_fast_path.py",
+]
 KERNEL_TESTS += ["tests/long_runs/test_threads.py"]
 RUNTIME_TESTS = ["tests/native/test_memory.py"]
 PROGRAMS = {"stress": "tests/native/stress.cpp", "threads_scenarios": "tests/native/threads_scenarios.cpp"}

@@ -40,7 +40,8 @@ nb::object checked(PyObject* result) {
 template <class... Handles>
 nb::object call(nb::handle function, const Handles&... arguments) {
   PyObject* stack[] = {nullptr, nb::handle(arguments).ptr()...};
-  return checked(PyObject_Vectorcall(function.ptr(), stack + 1, sizeof...(arguments) | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr));
+  return checked(
+      PyObject_Vectorcall(function.ptr(), stack + 1, sizeof...(arguments) | PY_VECTORCALL_ARGUMENTS_OFFSET, nullptr));
 }
 
 // Held, since the Python that runs meanwhile may assign to the slot.
@@ -112,7 +113,8 @@ nb::object bind(nb::handle primitive, nb::handle inputs, nb::handle params) {
   }
 
   const nb::object recorder = field(modes.recorder, mode);
-  nb::object result = recorder.is_none() ? call(field(plans.run, plan), inputs) : call(get(recorder, names.run), plan, inputs);
+  nb::object result =
+      recorder.is_none() ? call(field(plans.run, plan), inputs) : call(get(recorder, names.run), plan, inputs);
 
   if (is_set(modes.grad, mode) && is_set(plans.differentiable, plan)) {
     const nb::object sources = checked(edges_of(inputs.ptr()));
@@ -129,7 +131,8 @@ nb::object run_view(Objects own, nb::handle inputs) {
   nb::object y = checked(view_of(x.ptr(), own[0], shift.ptr()));
   const nb::object origin = get(y, names.origin);
   const bool has_history = PyTuple_GET_ITEM(origin.ptr(), 1) != Py_None;
-  if (get(x, names.origin).type().is(given.untracked) || (has_history && !is_set(modes.grad, get(given.local, names.mode)))) {
+  if (get(x, names.origin).type().is(given.untracked) ||
+      (has_history && !is_set(modes.grad, get(given.local, names.mode)))) {
     set(y, names.origin, call(given.untracked, origin));
   }
   return y;
@@ -147,7 +150,8 @@ PyObject* entered(Body body) {
 }
 
 PyObject* bind_entry(PyObject*, PyObject* const* arguments, Py_ssize_t count) {
-  if (count < 2 || count > 3) return PyErr_Format(PyExc_TypeError, "bind takes a primitive, its inputs and its params.");
+  if (count < 2 || count > 3)
+    return PyErr_Format(PyExc_TypeError, "bind takes a primitive, its inputs and its params.");
   return entered([&] { return bind(arguments[0], arguments[1], count == 3 ? arguments[2] : no_params); });
 }
 
@@ -170,11 +174,12 @@ nb::object connect(nb::kwargs parts) {
            kept("next_order"), kept("mark_if_spent"), kept("untracked")};
   find_slots(parts["mode"], {&modes.interceptors, &modes.recorder, &modes.grad, &modes.packers, &modes.observers});
   find_slots(parts["plan"], {&plans.run, &plans.differentiable, &plans.recipes});
-  find_slots(parts["recipe"], {&recipes.node_class, &recipes.outputs, &recipes.single, &recipes.saves, &recipes.saved_inputs,
-                      &recipes.saved_outputs, &recipes.saved_others, &recipes.own, &recipes.differentiable});
+  find_slots(parts["recipe"],
+             {&recipes.node_class, &recipes.outputs, &recipes.single, &recipes.saves, &recipes.saved_inputs,
+              &recipes.saved_outputs, &recipes.saved_others, &recipes.own, &recipes.differentiable});
   const auto name = PyUnicode_InternFromString;
-  names = {name("mode"),   name("run"),     name("_origin"), name("_edges"), name("_outputs"), name("_order"),
-           name("_recipe"), name("_saved"), name("_clocks"), name("_own"),    name("_spent"), name("_announce")};
+  names = {name("mode"),    name("run"),    name("_origin"), name("_edges"), name("_outputs"), name("_order"),
+           name("_recipe"), name("_saved"), name("_clocks"), name("_own"),   name("_spent"),   name("_announce")};
   no_params = PyTuple_New(0);
   return checked(PyCFunction_New(&bind_method, nullptr));
 }

@@ -150,10 +150,12 @@ class PlanesImages final : public PlanesKernel<T> {
         T* target = this->plane_of(arguments[3], s.target, image, c);
         this->source_.template copy<false>(source.data(), this->plane_of(arguments[0], s.source, image, c));
         for (const Phase& phase : phases_) {
-          const auto loop = phase.down == 3 ? &PlanesImages::compute_stacks<3> : phase.down == 5 ? &PlanesImages::compute_stacks<5>
-                            : phase.down == 7 ? &PlanesImages::compute_stacks<7> : &PlanesImages::compute;
+          const auto loop = phase.down == 3   ? &PlanesImages::compute_stacks<3>
+                            : phase.down == 5 ? &PlanesImages::compute_stacks<5>
+                            : phase.down == 7 ? &PlanesImages::compute_stacks<7>
+                                              : &PlanesImages::compute;
           (this->*loop)(phase, source.data(), arguments[1].as<T>() + c * s.taps, bias ? bias[c] : T{},
-                  sorted ? sums.data() : target);
+                        sorted ? sums.data() : target);
         }
         if (sorted) this->target_.template copy<true>(sums.data(), target);
       }

@@ -42,7 +42,8 @@ DANLU_INLINE void store_codes(uint8_t* target, Floats values) {
 // Two vectors side by side, which takes fewer shuffles.
 DANLU_INLINE void store_codes(uint8_t* target, Floats first, Floats second) {
 #if defined(__AVX512F__)
-  const __m512i shorts = _mm512_packs_epi32(_mm512_maskz_cvtps_epi32(0xffff, first), _mm512_maskz_cvtps_epi32(0xffff, second));
+  const __m512i shorts =
+      _mm512_packs_epi32(_mm512_maskz_cvtps_epi32(0xffff, first), _mm512_maskz_cvtps_epi32(0xffff, second));
   const auto words = (Ints)_mm512_packus_epi16(shorts, shorts);
   simd::store(target, (simd::Vec<uint8_t, 32>)__builtin_shufflevector(words, words, 0, 4, 8, 12, 1, 5, 9, 13));
 #elif defined(__AVX2__)

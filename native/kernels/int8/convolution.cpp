@@ -152,7 +152,9 @@ class Finish {
     Ints base;
     Floats gain, shift;
 
-    Floats value(const int32_t* sums) const { return simd::fma(simd::convert<float>(simd::load(sums) - base), gain, shift); }
+    Floats value(const int32_t* sums) const {
+      return simd::fma(simd::convert<float>(simd::load(sums) - base), gain, shift);
+    }
   };
 
   DANLU_INLINE Terms terms_of(const int32_t* totals, int64_t channel, int64_t width) const {

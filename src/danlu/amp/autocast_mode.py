@@ -64,7 +64,10 @@ def _narrow_dtype(x: Any, mode: Mode) -> dtypes.dtype | None:
 def _cast(x: Any, dtype: dtypes.dtype | None) -> Any:
     """`x` in `dtype`, or with None in the 16-bit type of its device, if autocast applies to it."""
     mode = local.mode
-    if (narrow := _narrow_dtype(x, mode)) is None or x._spec.dtype is (dtype := dtype or narrow):
+    if (narrow := _narrow_dtype(x, mode)) is None:
+        return x
+    dtype = dtype or narrow
+    if x._spec.dtype is dtype:
         return x
     _, _, caching, casts = mode.autocast
     if mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
