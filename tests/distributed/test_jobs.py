@@ -248,6 +248,9 @@ NETWORK = """
     ip link set lo up; ip address add 10.0.0.1/24 dev near; ip link set near up
     nsenter --target $far --net sh -c 'ip link set lo up; ip address add 10.0.0.2/24 dev far; ip link set far up'
     mount -t sysfs sysfs /sys
+    # The kernel may take a second to mark a link as running, and UCX passes over one that is not.
+    until ip link show near | grep -q 'state UP' && nsenter --target $far --net ip link show far | grep -q 'state UP'
+    do sleep 0.05; done
     echo wired
     nsenter --target $far --net unshare --mount \\
         sh -c 'mount -t sysfs sysfs /sys; exec "$@" --node-rank 1 program.py' sh "$@" & second=$!
