@@ -87,7 +87,7 @@ void step_back(Cell cell, int64_t hidden, const T* notes, const T* dy, T* dh, T*
       direct = g * keep;
     } else {
       const auto after = note(0);
-      units.store(by_input, 0, cell == Cell::Tanh ? g * (1 - after * after) : simd::select(after > 0, g, zero));
+      units.store(by_input, 0, cell == Cell::Tanh ? g * (1 - after * after) : simd::select(after <= 0, zero, g));
     }
     units.store(dh, 0, direct);
   }

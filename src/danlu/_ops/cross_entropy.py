@@ -39,7 +39,8 @@ def _shares(xp: ArrayModule, target: Array, weight: Array | None, classes: int, 
     weight = xp.ones(classes) if weight is None else weight.astype(xp.float64)
     own = xp.arange(classes) == target[:, None]
     shares = weight * ((1 - options.smoothing) * own + options.smoothing / max(classes, 1))
-    return xp.where(counted[:, None], shares / weight[labels].sum() if options.reduction == "mean" else shares, 0)
+    reached = counted[:, None] & (own | bool(options.smoothing))  # elsewhere even a weight of NaN leaves 0
+    return xp.where(reached, shares / weight[labels].sum() if options.reduction == "mean" else shares, 0)
 
 
 def _check_weight(weight: Spec | None, classes: int) -> None:

@@ -26,6 +26,7 @@ class Functions(NamedTuple):
     sigmoid: Callable[[Values], Values]
     tanh: Callable[[Values], Values]
     relu: Callable[[Values], Values]
+    zeroed: Callable[[Values, Values], Values]  # (x, mask): 0 under the mask, even for NaN
     linear: Callable[[Values, Values, Values], Values]
     join: Callable[[Sequence[Values], int], Values]
     split: Callable[[Values, Sequence[int], int], Sequence[Values]]
@@ -38,7 +39,15 @@ def _split(x: Tensor, sizes: Sequence[int], dim: int) -> Sequence[Tensor]:
     return x.split(list(sizes), dim)
 
 
-ON_TENSORS = Functions(lambda x: x.sigmoid(), lambda x: x.tanh(), lambda x: x.relu(), linear, cat, _split)
+ON_TENSORS = Functions(
+    lambda x: x.sigmoid(),
+    lambda x: x.tanh(),
+    lambda x: x.relu(),
+    lambda x, mask: x.masked_fill(mask, 0),
+    linear,
+    cat,
+    _split,
+)
 
 
 def on_arrays(xp: ArrayModule) -> Functions:
@@ -46,6 +55,7 @@ def on_arrays(xp: ArrayModule) -> Functions:
         lambda x: 1 / (1 + xp.exp(-x)),
         xp.tanh,
         lambda x: xp.maximum(x, 0),
+        lambda x, mask: xp.where(mask, 0, x),
         lambda x, weight, bias: x @ weight.T + (0 if bias is None else bias),
         xp.concatenate,
         lambda x, sizes, dim: xp.split(x, list(itertools.accumulate(sizes[:-1])), dim),
@@ -80,7 +90,7 @@ class Elman(Cell):
 
     def step_back(self, f: Functions, notes: Sequence[Values], g: State) -> tuple[Values, Values, State]:
         h = notes[0]
-        d_sum = g[0] * (h > 0 if self.rectified else 1 - h * h)
+        d_sum = f.zeroed(g[0], h <= 0) if self.rectified else g[0] * (1 - h * h)
         return d_sum, d_sum, [0]
 
 

@@ -156,6 +156,8 @@ def _zeros_are_optional(call, given):
         return not np.isfinite(filters).all() or "Winograd" in repr(choice_for(first).kernel)  # Tiles are mixed.
     if call.primitive.name.startswith(("nll_loss", "cross_entropy")) and call.inputs[2] is not None:
         return not np.isfinite(given[2]).all()  # the weight of a class that is not the label
+    if rule_module(type(call.primitive)) == "attention" and call.params["options"].causal:
+        return not all(np.isfinite(x).all() for x in given[1:3])  # a hidden key, or its value
     return call.primitive.name.startswith("deformed")
 
 
