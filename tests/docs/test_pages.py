@@ -74,6 +74,8 @@ def faults_of(program, *words):
         script, *rest = words
         if script.startswith(("examples/", "benchmarks/", "tools/")) and script.endswith(".py"):
             source = (ROOT / script).read_text(encoding="utf-8")
+            if "command_line(" in source:  # The benchmarks share some options.
+                source += (ROOT / "benchmarks/harness.py").read_text(encoding="utf-8")
             yield from (f"no flag {w}" for w in rest if w.startswith("--") and w.partition("=")[0] not in source)
     elif words[0] not in (*_cli.main.commands, "COMMAND", "--version", "--help"):
         yield "no such command"
