@@ -23,6 +23,7 @@
 #include <vector>
 
 #include "runtime/executor.h"
+#include "runtime/placement.h"
 #include "runtime/processors.h"
 #include "runtime/sanitizers.h"
 
@@ -36,6 +37,8 @@ constexpr auto kSpinAlone = 20us;
 constexpr auto kSpinInAll = 400us;
 // Within a program, another kernel is sure to come.
 constexpr auto kSpinInProgram = 20000us;
+// Between two attempts to move a worker that seems to be waiting for the caller's processor.
+constexpr auto kBetweenMoves = 250us;
 
 std::atomic<int> programs_running = 0;
 
@@ -59,9 +62,10 @@ void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mod
 // Where one thread waits for a condition on atomics: it spins, then yields, then sleeps.
 class Waiter {
  public:
+  // False if the condition has not come about in that time.
   template <class Condition>
-  void wait(Condition ready) {
-    if (ready()) return;
+  static bool spin(Condition ready) {
+    if (ready()) return true;
     const auto start = std::chrono::steady_clock::now();
     const auto patience = [] {
       if (sanitizers::exposing_races()) return 0us;
@@ -69,11 +73,16 @@ class Waiter {
     };
     for (auto waited = start - start; waited < patience(); waited = std::chrono::steady_clock::now() - start) {
       for (int i = 0; i < 32; ++i) {
-        if (ready()) return;
+        if (ready()) return true;
         relax();
       }
       if (waited > kSpinAlone) std::this_thread::yield();
     }
+    return false;
+  }
+
+  template <class Condition>
+  void sleep(Condition ready) {
     std::unique_lock lock(mutex_);
     asleep_ = true;
     // One wake-up is enough even if the condition has passed again: a worker that came too late for one job should
@@ -136,12 +145,18 @@ class Pool {
     std::unique_lock lock(in_use_, std::try_to_lock);
     if (!lock || !grow(job.parts - 1)) return false;
     job_ = &job;
+    const int here = current_processor();
+    if (here != callers_processor_) callers_processor_ = here;
     for (int i = 0; i < job.parts - 1; ++i) workers_[i]->state = State::Offered;
     for (int i = 0; i < job.parts - 1; ++i) workers_[i]->waiter.wake();
+    for (int i = 0; i < job.parts - 1; ++i) {
+      if (workers_[i]->missed || workers_[i]->processor == here) move_away(*workers_[i], here);
+    }
     job.run(0);
     take_offered_parts(job);
     for (int i = 0; i < job.parts - 1; ++i) {
-      while (workers_[i]->state != State::Idle) caller_.wait([&] { return workers_[i]->state == State::Idle; });
+      const auto done = [&] { return workers_[i]->state == State::Idle; };
+      while (!Waiter::spin(done)) caller_.sleep(done);
     }
     return true;
   }
@@ -152,6 +167,10 @@ class Pool {
 
   struct alignas(128) Worker {
     std::atomic<State> state = State::Idle;
+    std::atomic<int> processor = -1;   // on which it began its last part
+    std::atomic<bool> missed = false;  // another thread has had to take its last part
+    pthread_t thread;
+    std::mutex mask;  // held while its affinity is narrowed
     Waiter waiter;
 
     bool claim(State next) {
@@ -163,14 +182,31 @@ class Pool {
   void take_offered_parts(Job& job) {
     if (sanitizers::exposing_races()) return;
     for (int part = job.parts - 1; part > 0; --part) {
-      if (workers_[part - 1]->claim(State::Idle)) job.run(part);
+      if (!workers_[part - 1]->claim(State::Idle)) continue;
+      workers_[part - 1]->missed = true;
+      job.run(part);
     }
   }
 
+  void move_away(Worker& worker, int here) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now < next_move_) return;
+    next_move_ = now + kBetweenMoves;
+    worker.missed = false, worker.processor = -1;
+    if (const std::unique_lock lock{worker.mask, std::try_to_lock}) KeptOff(worker.thread, here, thread_count());
+  }
+
   [[noreturn]] void serve(Worker& self, int part) {
+    const auto offered = [&] { return self.state == State::Offered; };
     for (;;) {
-      self.waiter.wait([&] { return self.state == State::Offered; });
+      if (!Waiter::spin(offered)) {
+        const std::lock_guard lock(self.mask);
+        const KeptOff apart(pthread_self(), callers_processor_, thread_count());
+        self.waiter.sleep(offered);
+      }
       if (!self.claim(State::Running)) continue;
+      self.processor.store(current_processor(), std::memory_order_relaxed);
+      self.missed.store(false, std::memory_order_relaxed);
       set_float_mode(job_->mode);
       job_->run(part);
       take_offered_parts(*job_);
@@ -190,7 +226,9 @@ class Pool {
     try {
       while (workers_.size() < count) {
         auto worker = std::make_unique<Worker>();
-        std::thread(&Pool::serve, this, std::ref(*worker), static_cast<int>(workers_.size()) + 1).detach();
+        std::thread thread(&Pool::serve, this, std::ref(*worker), static_cast<int>(workers_.size()) + 1);
+        worker->thread = thread.native_handle();
+        thread.detach();
         workers_.push_back(std::move(worker));
       }
     } catch (const std::exception&) {
@@ -204,6 +242,8 @@ class Pool {
   std::vector<std::unique_ptr<Worker>> workers_;
   Job* job_ = nullptr;
   Waiter caller_;
+  std::atomic<int> callers_processor_ = -1;
+  std::chrono::steady_clock::time_point next_move_;
 };
 
 // Never destroyed, since its workers run until the process ends. A forked child has none of them, and starts afresh.

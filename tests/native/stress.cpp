@@ -6,7 +6,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <map>
 #include <random>
 #include <stdexcept>
 #include <string>
@@ -20,10 +19,8 @@
 #include "runtime/executor.h"
 #include "runtime/memory.h"
 #include "runtime/threads.h"
+#include "scenarios.h"
 #include "simd/vector.h"
-
-#define CHECK(condition) \
-  ((condition) ? void() : (std::fprintf(stderr, "line %d: %s\n", __LINE__, #condition), std::_Exit(1)))
 
 namespace {
 
@@ -181,11 +178,7 @@ void fault_of_two_ranges_that_overlap() {
 }  // namespace
 
 int main(int, char** arguments) {
-#define SCENARIO(name) \
-  {                    \
-    #name, name        \
-  }
-  const std::map<std::string, void (*)()> scenarios = {
+  const Scenarios scenarios = {
       SCENARIO(blocks_keep_their_bytes_while_threads_share_the_allocator),
       SCENARIO(programs_are_right_alone_and_from_several_threads),
       SCENARIO(fault_past_the_size_that_was_asked),
@@ -194,6 +187,5 @@ int main(int, char** arguments) {
       SCENARIO(fault_of_signed_overflow),
       SCENARIO(fault_of_two_ranges_that_overlap),
   };
-  set_thread_count(3);
-  scenarios.at(arguments[1])();
+  run_scenario(arguments[1], scenarios);
 }

@@ -7,17 +7,15 @@
 #include <cfenv>
 #include <cstdio>
 #include <cstdlib>
-#include <map>
 #include <mutex>
 #include <stdexcept>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "runtime/placement.h"
 #include "runtime/threads.h"
-
-#define CHECK(condition) \
-  ((condition) ? void() : (std::fprintf(stderr, "line %d: %s\n", __LINE__, #condition), std::_Exit(1)))
+#include "scenarios.h"
 
 namespace {
 
@@ -81,6 +79,54 @@ void sleeping_workers_wake_for_the_next_job() {
   CHECK(runs == 20 * thread_count());
 }
 
+#if defined(__linux__)
+cpu_set_t own_mask() {
+  cpu_set_t mask;
+  CHECK(sched_getaffinity(0, sizeof mask, &mask) == 0);
+  return mask;
+}
+
+bool own_mask_is(const cpu_set_t& expected) {
+  const cpu_set_t mask = own_mask();
+  return CPU_EQUAL(&mask, &expected);
+}
+#endif
+
+void a_thread_is_moved_without_being_pinned() {
+#if defined(__linux__)
+  const cpu_set_t whole = own_mask();
+  const int count = CPU_COUNT(&whole), first = current_processor();
+  {
+    const KeptOff moved(pthread_self(), first, 2);
+    CHECK((current_processor() != first) == (count > 1));
+  }
+  CHECK(own_mask_is(whole));
+  {
+    const KeptOff crowded(pthread_self(), first, count + 1);
+    CHECK(own_mask_is(whole));
+  }
+  cpu_set_t chosen;
+  CPU_ZERO(&chosen);
+  CPU_SET(first, &chosen);
+  {
+    const KeptOff overruled(pthread_self(), first, 2);
+    CHECK(sched_setaffinity(0, sizeof chosen, &chosen) == 0);
+  }
+  CHECK(own_mask_is(chosen));
+  CHECK(sched_setaffinity(0, sizeof whole, &whole) == 0);
+  set_thread_count(2);
+  for (int round = 0; round < 5; ++round) {
+    usleep(2000);
+    std::atomic<bool> begun = false;  // The caller has then finished moving the worker.
+    parallel_for(2, 1, [&](int64_t part, int64_t) {
+      if (part == 0) begun = true;
+      while (!begun) std::this_thread::yield();
+      CHECK(own_mask_is(whole));
+    });
+  }
+#endif
+}
+
 void a_nested_call_runs_inline() {
   on_all_threads([] { CHECK((ranges_of(100, 1) == Ranges{{0, 100}})); });
 }
@@ -141,20 +187,16 @@ void a_forked_child_gets_workers_of_its_own() {
 }  // namespace
 
 int main(int, char** arguments) {
-#define SCENARIO(name) \
-  {                    \
-    #name, name        \
-  }
-  const std::map<std::string, void (*)()> scenarios = {
+  const Scenarios scenarios = {
       SCENARIO(ranges_cover_the_work_once_and_respect_the_grain),
       SCENARIO(every_task_runs_once_with_more_threads_than_cores),
       SCENARIO(sleeping_workers_wake_for_the_next_job),
+      SCENARIO(a_thread_is_moved_without_being_pinned),
       SCENARIO(a_nested_call_runs_inline),
       SCENARIO(concurrent_callers_get_the_same_ranges),
       SCENARIO(a_workers_exception_reaches_the_caller),
       SCENARIO(workers_use_the_callers_rounding_mode),
       SCENARIO(a_forked_child_gets_workers_of_its_own),
   };
-  set_thread_count(3);
-  scenarios.at(arguments[1])();
+  run_scenario(arguments[1], scenarios);
 }
