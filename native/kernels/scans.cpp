@@ -7,7 +7,7 @@
 namespace danlu {
 namespace {
 
-constexpr int64_t kGrain = 1 << 15;  // elements
+constexpr int64_t kGrain = 1 << 14;  // elements
 constexpr int64_t kBand = 256;       // So many neighbouring lines are scanned side by side.
 constexpr int kRows = 4;             // Rows that are scanned together, to hide the latency of each step.
 

@@ -64,10 +64,12 @@ inline void move_adjacent(T* __restrict table, T* __restrict plain, int64_t leng
       std::memcpy(to, from, length * sizeof(T));
       return;
     }
-    // A call would cost as much as a row of a few cache lines. The last line overlaps the one before it.
-    for (int64_t i = 0; i < length; i += kLine) {
+    // A call would cost as much as a row of a few cache lines. The first and the last line overlap their neighbours,
+    // whose stores are then aligned.
+    std::memcpy(to, from, 64);
+    for (int64_t i = kLine - reinterpret_cast<uintptr_t>(to) % 64 / sizeof(T); i < length; i += kLine) {
       const int64_t start = std::min(i, length - kLine);
-      std::memcpy(to + start, from + start, kLine * sizeof(T));
+      std::memcpy(to + start, from + start, 64);
     }
   }
 }
@@ -287,6 +289,9 @@ KernelPtr make_transfers(TransferKind kind, Dtype dtype, IndexRule rule, std::ve
     if (!valid) throw std::invalid_argument("a transfer takes 1 to 64 loops, none empty, and at most 64 indices.");
   }
   const Loop loop = loop_for(kind, dtype);
+  if (kind == TransferKind::Read) {
+    if (KernelPtr weave = make_weave(loop.itemsize, transfers)) return weave;
+  }
   return loop.move ? std::make_unique<Transfers>(kind, loop, rule, std::move(transfers)) : nullptr;
 }
 

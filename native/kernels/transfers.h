@@ -41,4 +41,8 @@ enum class IndexRule {
 // The transfers write separate places. A bad index leaves the table as it was. Null for a dtype without a loop.
 KernelPtr make_transfers(TransferKind kind, Dtype dtype, IndexRule rule, std::vector<Transfer> transfers);
 
+// Reads a few contiguous tables whose elements alternate in the plain tensor, as in a stack along the last dimension.
+// Null for other transfers.
+KernelPtr make_weave(int64_t itemsize, const std::vector<Transfer>& transfers);
+
 }  // namespace danlu

@@ -43,7 +43,7 @@ class DirectWeight final : public SweepKernel {
         if (gathers_) sum_gathered(piece);
       }
       if constexpr (!kNarrow<Source>) {
-        if (!gathers_) sum_in_place(piece);
+        if (!gathers_) is_square(piece) ? sum_square(piece) : sum_in_place(piece);
       }
       const auto store = [&]<class Target>(Target* to) {
         to += group * s.weight_group + target * s.weight_target + source * s.weight_source;
@@ -107,6 +107,45 @@ class DirectWeight final : public SweepKernel {
               if (++c == piece.channels) c = 0, ++tap;
             }
             multiply_tile(tile, rows, width);
+          }
+        }
+      }
+    });
+  }
+
+  bool is_square(const Piece& piece) const {
+    return piece.channels == kLanes<T> && piece.columns == kLanes<T> && sweep_.source.channel_stride == 1 &&
+           sweep_.target.channel_stride == 1;
+  }
+
+  // One vector of channels each way, as in a ResNeXt's groups. All the sums of a tap then fit in the registers.
+  void sum_square(const Piece& piece) const {
+    const Sweep& s = sweep_;
+    Scratch<Block> taps(s.taps);
+    int64_t from[kChunk];
+    Vec<T> gradients[kChunk];
+    s.each_region(&Axis::segments, [&](const Region& region) {
+      const Share share(s.batch * region.pixels(), piece.part, piece.parts);
+      if (region.taps() == 0 || share.begin == share.end) return;
+      s.list_taps(region, stride_, taps.data());
+      Cursor cursor(s, region, share.begin);
+      const int64_t chunk = even_part(share.end - share.begin, kChunk / 2);
+      for (int64_t at = share.begin; at < share.end; at += chunk) {
+        const int64_t count = std::min(chunk, share.end - at);
+        for (int64_t i = 0; i < count; ++i, cursor.advance()) {
+          from[i] = cursor.source, gradients[i] = simd::read(piece.target + cursor.target, kLanes<T>);
+        }
+        for (const Block& tap : std::span(taps.data(), region.taps())) {
+          Vec<T> sums[kLanes<T>] = {};
+          for (int64_t i = 0; i < count; ++i) {
+            const T* pixel = piece.source + tap.a + from[i];
+#pragma GCC unroll 16
+            for (int c = 0; c < kLanes<T>; ++c) sums[c] = simd::fma(simd::broadcast(pixel[c]), gradients[i], sums[c]);
+          }
+#pragma GCC unroll 16
+          for (int c = 0; c < kLanes<T>; ++c) {
+            T* total = piece.sums + tap.b + c * s.taps * stride_;
+            simd::store(total, simd::load(total) + sums[c]);
           }
         }
       }

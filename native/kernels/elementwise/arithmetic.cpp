@@ -44,6 +44,7 @@ constexpr Operation kOperations[] = {
                    return fma(near_start ? weight : weight - 1, b - a, near_start ? a : b);
                  }),
     operation<2>("squared_error", [](auto x, auto target) { return (x - target) * (x - target); }),
+    operation<4>("scaled_difference", [](auto a, auto b, auto c, auto factor) { return (a - b) * (c * factor); }),
     operation<4>("huber_error",
                  [](auto x, auto target, auto delta, auto scale) {
                    const auto error = abs(x - target), near = min(error, delta);

@@ -25,14 +25,21 @@ using Reduce = ClassLoss::Reduce;
 template <class T>
 struct Labels {
   Labels(const ClassLoss& plan, Arguments arguments) : of(arguments[1].as<int64_t>()), weights(arguments[2].as<T>()) {
-    int64_t counted = 0;
+    const int64_t ignored = plan.ignore_index, classes = plan.classes;
+    int64_t counted = 0, valid = 0;  // This loop has no branch, so that it runs on vectors.
+    for (int64_t row = 0, rows = plan.rows; row < rows; ++row) {
+      counted += of[row] != ignored;
+      valid += (of[row] != ignored) & (of[row] >= 0) & (of[row] < classes);
+    }
+    if (weights == nullptr && valid == counted) {
+      total_weight = counted;
+      return;
+    }
     for (int64_t row = 0; row < plan.rows; ++row) {
-      if (of[row] == plan.ignore_index) continue;
-      if (of[row] < 0 || of[row] >= plan.classes) refuse_label(plan, of[row]);
-      ++counted;
+      if (of[row] == ignored) continue;
+      if (of[row] < 0 || of[row] >= classes) refuse_label(plan, of[row]);
       if (weights != nullptr) total_weight += weights[of[row]];
     }
-    if (weights == nullptr) total_weight = counted;
   }
 
   T weight(int64_t label) const { return weights != nullptr ? weights[label] : 1; }
@@ -123,7 +130,8 @@ class Backward final : public Kernel {
     const T share = static_cast<T>(plan_.smoothing / classes);
     const T spread =
         share == 0 ? 0 : share * sum_over<T>(Row<T>{classes}, [&](auto w) { return labels.weights_in(w); })[0];
-    const T divisor = plan_.reduce == Reduce::Mean ? static_cast<T>(labels.total_weight) : 1;
+    const bool reduced = plan_.reduce != Reduce::None;
+    const T common = !reduced ? 0 : plan_.reduce == Reduce::Mean ? *g / static_cast<T>(labels.total_weight) : *g;
     parallel_for(plan_.rows, lines_per_thread(classes), [&](int64_t begin, int64_t end) {
       alignas(64) T probabilities[kBlock];
       const int64_t together = plan_.from_logits && classes <= kBlock / 8 ? kBlock / classes : 1;
@@ -139,7 +147,7 @@ class Backward final : public Kernel {
         T* out = arguments.back().as<T>() + row * classes;
         if (label == plan_.ignore_index || !plan_.from_logits) std::memset(out, 0, classes * sizeof(T));
         if (label == plan_.ignore_index) continue;
-        const T scale = g[plan_.reduce == Reduce::None ? row : 0] / divisor;
+        const T scale = reduced ? common : g[row];
         const T sharp = static_cast<T>(1 - plan_.smoothing) * labels.weight(label);
         if (!plan_.from_logits) {
           out[label] = -scale * sharp;

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from danlu._core import dtypes
 from danlu._core.arrays import Array, ArrayModule
-from danlu._core.primitive import FLOATS, Primitive, require
+from danlu._core.dispatch import bind
+from danlu._core.primitive import FLOATS, Elementwise, Primitive, require
 from danlu._core.spec import Spec, result_dtype
 from danlu._core.tensor import Tensor
 from danlu._ops.distances import floored
@@ -39,6 +40,24 @@ class _Error(Primitive):
         return terms if reduction == "none" else terms.sum() / (terms.size if reduction == "mean" else 1)
 
 
+class ScaledDifference(Elementwise):
+    """y = (a - b) c factor, where `factor` is a number."""
+
+    accepts = FLOATS
+
+    def compute(self, xp: ArrayModule, a: Array, b: Array, c: Array, factor: Array) -> Array:
+        return (a - b) * (c * factor)
+
+    def gradient_a(self, g: Tensor, c: Tensor, factor: float) -> Tensor:
+        return g * (c * factor)
+
+    def gradient_b(self, g: Tensor, c: Tensor, factor: float) -> Tensor:
+        return g * (c * -factor)
+
+    def gradient_c(self, g: Tensor, a: Tensor, b: Tensor, factor: float) -> Tensor:
+        return bind(ScaledDifference, (a, b, g, factor))
+
+
 class MseLoss(_Error):
     """(x - target)^2, reduced."""
 
@@ -46,7 +65,7 @@ class MseLoss(_Error):
         return self.combined(xp.square(x - target), reduction)
 
     def gradient_x(self, g: Tensor, x: Tensor, target: Tensor, reduction: str) -> Tensor:
-        return (x - target) * (g * (2 * self.share(x.numel(), reduction)))
+        return bind(ScaledDifference, (x, target, g, 2.0 * self.share(x.numel(), reduction)))
 
     def gradient_target(self, g: Tensor, x: Tensor, target: Tensor, reduction: str) -> Tensor:
         return self.gradient_x(g, target, x, reduction)

@@ -254,3 +254,12 @@ def test_an_output_beyond_all_memory_is_an_error():
         F.conv2d(x, x, padding=10**8)
     with pytest.raises(MemoryError):
         F.conv_transpose2d(x, x, stride=10**8)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [*DTYPES, "float64"])
+def test_groups_of_one_vector_are_right(force, threads, dtype):
+    force(Method.DIRECT, threads)
+    lanes = LANES // 2 if dtype == "float64" else LANES
+    check((3, 2 * lanes, 13, 14), 2 * lanes, (3, 3), 1, 1, groups=2, dtype=dtype, last=True)
+    check((2, 3 * lanes, 9, 8), 3 * lanes, (2, 3), 2, (0, 3), 2, groups=3, dtype=dtype, last=True)

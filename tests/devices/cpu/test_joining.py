@@ -58,3 +58,12 @@ def test_many_single_elements_are_stacked_in_order():
 def test_thin_borders_of_a_large_tensor_are_all_written(count):
     with threads(count):
         assert_paths_agree(PRIMITIVES, lambda x: F.pad(x, (1, 2, 2, 1), mode="reflect"), normal(1, 7, 200, 190))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("count", [2, 3, 4, 5])
+def test_a_stack_along_the_last_dimension_agrees_with_numpy(count, dtype):
+    with threads(3):
+        for length in (5, 37, 100_003):
+            parts = [normal(length + 1, dtype=dtype, seed=seed)[1:] for seed in range(count)]
+            assert_paths_agree(PRIMITIVES, lambda *parts: danlu.stack(parts, -1), *parts)

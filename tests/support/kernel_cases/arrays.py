@@ -89,6 +89,12 @@ def joining(draw):
     return F.pad(x, borders, kind, 1 if kind == "constant" else None)
 
 
+@family(20, sources="weaving")
+def weaving(draw):
+    size, dtype = draw.size(300), draw.choice((danlu.float32, danlu.int64))
+    return danlu.stack([draw.tensor((size,), dtype).contiguous() for _ in range(draw.randint(2, 4))], 1)
+
+
 @family(30, "sparse", "sparse")
 def sparse(draw):
     rows, columns, width = draw.shape(3, elements=3000)

@@ -7,7 +7,7 @@ from danlu._core.primitives import Add
 from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.walks import Constant, apply_loop
 from danlu._ops import activation_primitives as activations
-from danlu._ops import arithmetic, binary, logic, selection, unary
+from danlu._ops import arithmetic, binary, logic, regression_losses, selection, unary
 
 Operands = tuple[int | Constant, ...]
 
@@ -15,6 +15,7 @@ Operands = tuple[int | Constant, ...]
 _NAMESAKES = (
     *(Add, arithmetic.AddScaled, arithmetic.Sub, arithmetic.Mul, arithmetic.Div),
     *(arithmetic.Lerp, arithmetic.Addcmul, arithmetic.Addcdiv, arithmetic.Remainder, arithmetic.Fmod),
+    regression_losses.ScaledDifference,
     *(logic.Eq, logic.Ne, logic.Lt, logic.Le, logic.Isnan, logic.Isinf, logic.Isfinite),
     *(selection.Where, selection.Maximum, selection.Minimum, selection.NanToNum),
     *(unary.Exp2, unary.Log2, unary.Log10, unary.Tan, unary.Asin, unary.Acos, binary.Atan2),
