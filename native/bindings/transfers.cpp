@@ -1,5 +1,6 @@
 #include "kernels/transfers.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings/family.h"
@@ -20,6 +21,7 @@ static const Family family("transfers", [](nb::module_& m) {
   nb::class_<TransferPort>(m, "Port").def(nb::init<int, int64_t, Sizes>());
   nb::class_<TransferIndex>(m, "Index").def(nb::init<TransferPort, int, int64_t, int64_t>());
   nb::class_<Transfer>(m, "Transfer")
-      .def(nb::init<Sizes, int, TransferPort, TransferPort, std::vector<TransferIndex>>());
+      .def(nb::init<Sizes, int, TransferPort, TransferPort, std::vector<TransferIndex>>())
+      .def_rw("margins", &Transfer::margins);
   m.def("kernel", make_transfers);
 });

@@ -12,6 +12,7 @@ namespace danlu {
 namespace {
 
 constexpr int64_t kGrain = 1 << 15;     // elements
+constexpr int64_t kPiece = 1 << 12;     // elements that stay in L1
 constexpr int64_t kSharedRowUnit = 16;  // Threads divide a row in these, so that they seldom share a cache line.
 constexpr int64_t kLongRow = 8;         // cache lines
 constexpr size_t kMaxAxes = 64, kMaxIndices = 64;
@@ -82,6 +83,7 @@ struct Row {
   int64_t index_skip = 0;  // If not zero, the only index changes from one repeat to the next.
   // Of so many threads, this is number `owner`. It leaves the rows that the index chooses for others.
   uint64_t owners = 1, owner = 0;
+  std::span<const std::pair<int64_t, int64_t>> margins;
   IndexRule rule;
   int varying = 0;  // How many indices change along it; they are the first of these:
   const TransferIndex* indices[kMaxIndices];
@@ -122,6 +124,7 @@ void move_row(const Row& row) {
     const int64_t index_skip = row.index_skip, *values = index_skip ? row.values[0] : nullptr;
     const int64_t size = index_skip ? row.indices[0]->size : 0, stride = index_skip ? row.indices[0]->stride : 0;
     const uint64_t owners = row.owners, owner = row.owner;
+    const auto margins = row.margins;
     for (int64_t repeat = 0; repeat < repeats; ++repeat, table += table_skip, plain += plain_skip) {
       T* chosen = table;
       if (index_skip) {
@@ -134,6 +137,7 @@ void move_row(const Row& row) {
       } else {
         for (int64_t i = 0; i < length; ++i) move<T, kKind>(chosen[i * table_step], plain[i * plain_step]);
       }
+      for (const auto& [there, here] : margins) move<T, kKind>(chosen[there], plain[here]);
     }
   }
 }
@@ -186,7 +190,7 @@ class Transfers final : public Kernel {
     const int64_t threads = std::max<int64_t>(1, std::min<int64_t>(thread_count(), elements_ / kGrain));
     // Thin blocks lie in the cache lines of others, so all blocks advance together, a piece at a time.
     const int64_t pieces =
-        has_thin_blocks_ ? std::max<int64_t>(1, elements_ / (kGrain + 256 * transfers_.size()) / threads) : 1;
+        has_thin_blocks_ ? std::max<int64_t>(1, elements_ / (kPiece + 256 * transfers_.size()) / threads) : 1;
     parallel_for(threads * pieces, pieces, [&](int64_t first, int64_t last) {
       for (int64_t share = first; share < last; ++share) run_share(arguments, share, threads * pieces);
     });
@@ -233,6 +237,7 @@ class Transfers final : public Kernel {
     Row row;
     row.length = sizes[inner], row.rule = rule_, row.owner = owner, row.owners = owners;
     row.table_step = transfer.table.strides[inner], row.plain_step = transfer.plain.strides[inner];
+    if (part_axis != inner || begin == 0) row.margins = transfer.margins;
     size_t steady = count;
     for (const TransferIndex& index : transfer.indices) {
       const size_t slot = index.port.strides[inner] ? row.varying++ : --steady;

@@ -3,6 +3,7 @@
 // of a concatenation or a padding.
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "runtime/kernel.h"
@@ -30,6 +31,9 @@ struct Transfer {
   int shared_axis;             // The loop that threads divide, along which no place is written twice; or -1.
   TransferPort table, plain;
   std::vector<TransferIndex> indices;
+  // Without indices: further elements that move with each row, as (place in the table, place in the plain tensor),
+  // counted from the row's start. A narrow border costs more as a walk of its own.
+  std::vector<std::pair<int64_t, int64_t>> margins = {};
 };
 
 enum class IndexRule {

@@ -21,6 +21,7 @@ class Index:
     def __init__(self, port: Port, dim: int, size: int, stride: int, /) -> None: ...
 
 class Transfer:
+    margins: Sequence[tuple[int, int]]
     def __init__(
         self, shape: Sequence[int], shared_axis: int, table: Port, plain: Port, indices: Sequence[Index], /
     ) -> None: ...

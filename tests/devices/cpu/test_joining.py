@@ -67,3 +67,12 @@ def test_a_stack_along_the_last_dimension_agrees_with_numpy(count, dtype):
         for length in (5, 37, 100_003):
             parts = [normal(length + 1, dtype=dtype, seed=seed)[1:] for seed in range(count)]
             assert_paths_agree(PRIMITIVES, lambda *parts: danlu.stack(parts, -1), *parts)
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_narrow_borders_that_move_with_their_rows_agree_with_numpy(mode):
+    x = normal(2, 3, 4, 9)
+    for widths in itertools.product((-2, 0, 1, 3, 8), repeat=2):
+        assert_paths_agree(PRIMITIVES, lambda x, widths=widths: F.pad(x, (*widths, 2, 1), mode), x)
+    with threads(3):
+        assert_paths_agree(PRIMITIVES, lambda x: F.pad(x, (2, 3), mode), normal(1, 1, 200_000))

@@ -16,6 +16,7 @@ from danlu._ops.joining import Cat, Stack
 from danlu._ops.padding import ConstantPad, RepeatingPad, kept_part, sources
 
 _WORTH_TRANSPOSING = 1 << 12  # elements from which a tiled copy and then a plain one beat one strided copy
+_NARROW = 8  # elements of a row's two borders that are copied along with the row
 
 
 def _kernel(output: Spec, blocks: list[transfers.Transfer]) -> Kernel | None:
@@ -66,7 +67,7 @@ def _pad(call: Call) -> Step | None:
         offset += target[dim].start * output.strides[dim]
     skipped = sum(part.start * stride for part, stride in zip(source, x.strides, strict=True))
     blocks.append(transfer(shape, Port(0, x.strides, skipped), Port(2, output.strides, offset)))
-    kernel = _kernel(output, blocks)
+    kernel = _kernel(output, blocks[::-1])  # the borders last, when their lines are in the cache
     return kernel and Step(kernel, outputs=[output], stored=(1, x.like(())))
 
 
@@ -89,9 +90,17 @@ def _repeating_pad(call: Call) -> Step | None:
         return None
     output, blocks = in_private_order(call.outputs[0], [x]), []
     each = [_runs(size, border, mode) for size, border in zip(x.shape, call.params["borders"], strict=True)]
+    for own in each:  # The longest first: it streams, and leaves in the cache the lines that the borders need.
+        own.sort(key=lambda run: -run[1])
+    (middle, length, origin, _), *sides = each[-1]
+    margins = []
+    if x.strides[-1] == output.strides[-1] == 1 and length == x.shape[-1] >= _NARROW >= output.shape[-1] - length:
+        margins = [(first + i * step - origin, at + i - middle) for at, n, first, step in sides for i in range(n)]
+        del each[-1][1:]
     for runs in itertools.product(*each):
         starts, shape, firsts, steps = zip(*runs, strict=True)
         source = Port(0, np.multiply(steps, x.strides).tolist(), int(np.dot(firsts, x.strides)))
         blocks.append(transfer(shape, source, Port(1, output.strides, int(np.dot(starts, output.strides)))))
+        blocks[-1].margins = margins
     kernel = _kernel(output, blocks)
     return kernel and Step(kernel, outputs=[output])
