@@ -1,6 +1,6 @@
 // A job has parts. The caller offers part i to worker i, so that a range meets the same cache each time, and runs part
 // 0 itself. Whoever is done then takes the parts that are still on offer: nobody waits for a worker that is asleep or
-// has lost its core, only for one that has already started.
+// has lost its core, only for one that has already started. A thread that has nothing left helps at another's desk.
 //
 // ThreadSanitizer sees a race only between parts that ran on different threads. To expose races, even small work is
 // cut, every part stays with its worker, tasks are dealt out in turn, and nobody spins.
@@ -12,7 +12,6 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
 #include <exception>
 #include <memory>
 #include <mutex>
@@ -20,8 +19,10 @@
 #include <string>
 #include <system_error>
 #include <thread>
+#include <utility>
 #include <vector>
 
+#include "runtime/desk.h"
 #include "runtime/executor.h"
 #include "runtime/placement.h"
 #include "runtime/processors.h"
@@ -30,84 +31,13 @@
 namespace danlu {
 namespace {
 
-using namespace std::chrono_literals;
+using namespace pool;
 
-// Long enough to bridge the Python between two kernels. After the first stretch, spinning gives way to other threads.
-constexpr auto kSpinAlone = 20us;
-constexpr auto kSpinInAll = 400us;
-// Within a program, another kernel is sure to come.
-constexpr auto kSpinInProgram = 20000us;
 // Between two attempts to move a worker that seems to be waiting for the caller's processor.
 constexpr auto kBetweenMoves = 250us;
 
-std::atomic<int> programs_running = 0;
-
-// The floating-point control register holds the rounding and denormal modes. Workers adopt the caller's.
-#if defined(__x86_64__)
-void relax() { __builtin_ia32_pause(); }
-uint64_t float_mode() { return __builtin_ia32_stmxcsr(); }
-void set_float_mode(uint64_t mode) { __builtin_ia32_ldmxcsr(static_cast<unsigned>(mode)); }
-#elif defined(__aarch64__)
-void relax() { __asm__ volatile("isb"); }
-uint64_t float_mode() {
-  uint64_t mode;
-  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
-  return mode;
-}
-void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
-#else
-#error "danlu runs on x86-64 and 64-bit Arm"
-#endif
-
-// Where one thread waits for a condition on atomics: it spins, then yields, then sleeps.
-class Waiter {
- public:
-  // False if the condition has not come about in that time.
-  template <class Condition>
-  static bool spin(Condition ready) {
-    if (ready()) return true;
-    const auto start = std::chrono::steady_clock::now();
-    const auto patience = [] {
-      if (sanitizers::exposing_races()) return 0us;
-      return programs_running > 0 ? kSpinInProgram : kSpinInAll;
-    };
-    for (auto waited = start - start; waited < patience(); waited = std::chrono::steady_clock::now() - start) {
-      for (int i = 0; i < 32; ++i) {
-        if (ready()) return true;
-        relax();
-      }
-      if (waited > kSpinAlone) std::this_thread::yield();
-    }
-    return false;
-  }
-
-  template <class Condition>
-  void sleep(Condition ready) {
-    std::unique_lock lock(mutex_);
-    asleep_ = true;
-    // One wake-up is enough even if the condition has passed again: a worker that came too late for one job should
-    // be spinning when the next arrives.
-    if (!ready()) alarm_.wait(lock, [&] { return !asleep_; });
-    asleep_ = false;
-  }
-
-  // Call after making the condition true.
-  void wake() {
-    if (!asleep_) return;
-    {
-      std::lock_guard lock(mutex_);
-      asleep_ = false;
-    }
-    alarm_.notify_one();
-  }
-
- private:
-  std::atomic<bool> asleep_ = false;
-  std::mutex mutex_;
-  std::condition_variable alarm_;
-};
-
-thread_local bool inside_job = false;
+// Of the part that this thread runs for the pool, unless a loop is on it already.
+thread_local Desk* free_desk = nullptr;
 
 struct Job {
   pool::Body body;
@@ -145,6 +75,7 @@ class Pool {
     std::unique_lock lock(in_use_, std::try_to_lock);
     if (!lock || !grow(job.parts - 1)) return false;
     job_ = &job;
+    if (job.parts != team_) team_ = job.parts;
     const int here = current_processor();
     if (here != callers_processor_) callers_processor_ = here;
     for (int i = 0; i < job.parts - 1; ++i) workers_[i]->state = State::Offered;
@@ -152,11 +83,13 @@ class Pool {
     for (int i = 0; i < job.parts - 1; ++i) {
       if (workers_[i]->missed || workers_[i]->processor == here) move_away(*workers_[i], here);
     }
-    job.run(0);
+    run_part(job, 0);
     take_offered_parts(job);
     for (int i = 0; i < job.parts - 1; ++i) {
       const auto done = [&] { return workers_[i]->state == State::Idle; };
-      while (!Waiter::spin(done)) caller_.sleep(done);
+      while (!done()) {
+        if (!Waiter::spin([&] { return done() || help_others(0); })) caller_.sleep(done);
+      }
     }
     return true;
   }
@@ -179,12 +112,26 @@ class Pool {
     }
   };
 
+  void run_part(Job& job, int part) {
+    free_desk = &desks_[part];
+    job.run(part);
+    free_desk = nullptr;
+  }
+
+  bool help_others(int own) {
+    const int team = team_;
+    for (int i = 1; own < team && i < team; ++i) {
+      if (desks_[(own + i) % team].help()) return true;
+    }
+    return false;
+  }
+
   void take_offered_parts(Job& job) {
     if (sanitizers::exposing_races()) return;
     for (int part = job.parts - 1; part > 0; --part) {
       if (!workers_[part - 1]->claim(State::Idle)) continue;
       workers_[part - 1]->missed = true;
-      job.run(part);
+      run_part(job, part);
     }
   }
 
@@ -199,7 +146,7 @@ class Pool {
   [[noreturn]] void serve(Worker& self, int part) {
     const auto offered = [&] { return self.state == State::Offered; };
     for (;;) {
-      if (!Waiter::spin(offered)) {
+      if (!Waiter::spin([&] { return offered() || help_others(part); })) {
         const std::lock_guard lock(self.mask);
         const KeptOff apart(pthread_self(), callers_processor_, thread_count());
         self.waiter.sleep(offered);
@@ -208,7 +155,7 @@ class Pool {
       self.processor.store(current_processor(), std::memory_order_relaxed);
       self.missed.store(false, std::memory_order_relaxed);
       set_float_mode(job_->mode);
-      job_->run(part);
+      run_part(*job_, part);
       take_offered_parts(*job_);
       self.state = State::Idle;
       caller_.wake();
@@ -242,6 +189,8 @@ class Pool {
   std::vector<std::unique_ptr<Worker>> workers_;
   Job* job_ = nullptr;
   Waiter caller_;
+  Desk desks_[kMaxThreads];    // one for each part
+  std::atomic<int> team_ = 0;  // the parts of the latest job
   std::atomic<int> callers_processor_ = -1;
   std::chrono::steady_clock::time_point next_move_;
 };
@@ -296,6 +245,14 @@ void pool::run_tasks(int64_t n, Body body) {
   const int parts = part_count(n);
   if (parts > 1) return run({.body = body, .n = n, .parts = parts, .dynamic = true});
   for (int64_t task = 0; task < n; ++task) body.call(body.context, task, task + 1);
+}
+
+void pool::run_with_help(int64_t n, void (*call)(void*, Turns&), void* context) {
+  Desk* desk = n > 1 ? std::exchange(free_desk, nullptr) : nullptr;
+  alignas(64) Turns turns(n, desk != nullptr);
+  if (!desk) return call(context, turns);
+  desk->work(turns, call, context);
+  free_desk = desk;
 }
 
 }  // namespace danlu

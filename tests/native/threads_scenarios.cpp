@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "runtime/placement.h"
+#include "runtime/sanitizers.h"
 #include "runtime/threads.h"
 #include "scenarios.h"
 
@@ -127,6 +128,41 @@ void a_thread_is_moved_without_being_pinned() {
 #endif
 }
 
+void every_turn_is_taken_once_whoever_helps() {
+  for (int round = 0; round < 3000; ++round) {
+    std::vector<int> runs(round % 50);
+    parallel_turns(std::ssize(runs), 1, [&](int64_t begin, Turns& turns) {
+      for (const int64_t turn : turns) {
+        std::atomic<int64_t> inner = 0;
+        with_help(3, [&](Turns& own) {
+          for (const int64_t number : own) inner += number;
+        });
+        runs[begin + turn] += inner == 3;
+      }
+    });
+    CHECK(std::count(runs.begin(), runs.end(), 1) == std::ssize(runs));
+  }
+}
+
+void a_helpers_exception_reaches_the_caller() {
+  if (sanitizers::exposing_races()) return;  // Nobody spins then, so nobody helps.
+  for (bool helped = false; !helped;) {
+    try {
+      parallel_for(thread_count(), 1, [](int64_t part, int64_t) {
+        if (part > 0) return;
+        with_help(50, [owner = std::this_thread::get_id()](Turns& turns) {
+          for ([[maybe_unused]] const int64_t turn : turns) {
+            if (std::this_thread::get_id() != owner) throw std::out_of_range("from a helper");
+            usleep(10);
+          }
+        });
+      });
+    } catch (const std::out_of_range&) {
+      helped = true;
+    }
+  }
+}
+
 void a_nested_call_runs_inline() {
   on_all_threads([] { CHECK((ranges_of(100, 1) == Ranges{{0, 100}})); });
 }
@@ -192,6 +228,8 @@ int main(int, char** arguments) {
       SCENARIO(every_task_runs_once_with_more_threads_than_cores),
       SCENARIO(sleeping_workers_wake_for_the_next_job),
       SCENARIO(a_thread_is_moved_without_being_pinned),
+      SCENARIO(every_turn_is_taken_once_whoever_helps),
+      SCENARIO(a_helpers_exception_reaches_the_caller),
       SCENARIO(a_nested_call_runs_inline),
       SCENARIO(concurrent_callers_get_the_same_ranges),
       SCENARIO(a_workers_exception_reaches_the_caller),

@@ -98,12 +98,11 @@ class Backward : public Kernel {
 
   void run(Arguments arguments) const override {
     const int64_t tasks = a_.batch * a_.key_heads;
-    parallel_for(tasks, static_cast<int64_t>(tasks * kMultiplyAddsPerThread / cost()) + 1,
-                 [&](int64_t begin, int64_t end) {
-                   HeadGradients<T> gradients(a_, arguments);
-                   for (int64_t task = begin; task < end; ++task)
-                     gradients.run(task / a_.key_heads, task % a_.key_heads);
-                 });
+    const int64_t grain = static_cast<int64_t>(tasks * kMultiplyAddsPerThread / cost()) + 1;
+    parallel_turns(tasks, grain, [&](int64_t begin, Turns& turns) {
+      HeadGradients<T> gradients(a_, arguments);
+      for (const int64_t turn : turns) gradients.run((begin + turn) / a_.key_heads, (begin + turn) % a_.key_heads);
+    });
   }
 
  private:

@@ -16,10 +16,11 @@ class Forward : public Kernel {
   void run(Arguments arguments) const override {
     const int64_t blocks = ceil_div(a_.queries, kQueries), tasks = a_.batch * a_.heads * blocks;
     const int64_t grain = static_cast<int64_t>(tasks * kMultiplyAddsPerThread / multiply_adds(a_)) + 1;
-    parallel_for(tasks, grain, [&](int64_t begin, int64_t end) {
+    parallel_turns(tasks, grain, [&](int64_t begin, Turns& turns) {
       Scores<T> scores(a_, arguments);
       Scratch<T> sums(a_.value_width * kQueries);
-      for (int64_t task = begin; task < end; ++task) {
+      for (const int64_t number : turns) {
+        const int64_t task = begin + number;
         // Early and late blocks alternate, so that under a causal mask any range holds its share of the work.
         const int64_t turn = task % blocks, block = turn % 2 ? blocks - 1 - turn / 2 : turn / 2;
         scores.go_to(task / blocks / a_.heads, task / blocks % a_.heads, block * kQueries);

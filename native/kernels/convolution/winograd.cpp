@@ -23,6 +23,10 @@ struct PointProducts {
   bool accumulate;
 
   void run() const {
+    with_help(kPointCount, [&](Turns& points) { multiply(points); });
+  }
+
+  void multiply(Turns& points) const {
     const int64_t height = even_part(rows, tile_rows<float>(columns));
     Tile<float> tile;
     tile.a_step = a_step;
@@ -30,7 +34,7 @@ struct PointProducts {
     tile.depth = depth;
     tile.accumulate = accumulate;
     tile.ahead_step = std::min<int64_t>(64, ceil_div(b.row_stride * sizeof(float), ceil_div(rows, height)));
-    for (int64_t point = 0; point < kPointCount; ++point) {
+    for (const int64_t point : points) {
       tile.b = b.at(point);
       auto ahead = reinterpret_cast<const char*>(b.at(point + 1));
       for (int64_t i = 0; i < rows; i += height, ahead += depth * tile.ahead_step) {
@@ -141,20 +145,23 @@ class WinogradImages final : public Producing<WinogradFilters> {
     run_tasks(tasks, threads, [&](int64_t task) {
       const Share share(tiling_.count(), task, tasks, kHeight);
       const int64_t step = even_part(share.end - share.begin, block, kHeight);
-      const Points patches(step, patch_stride_), results(step, width_);
-      for (int64_t first = share.begin; first < share.end; first += step) {
-        const Range tiles{first, std::min(step, share.end - first)};
-        tiling_.load_patches(patches, 0, source, tiles);
-        for (int64_t panel = 0; panel < panels_; ++panel) {
-          const Range targets = panel_of(panel);
-          PointProducts{
-              patches.at(0), patches.point_stride, patch_stride_, 1,    filters_in(filters, panel, 0), channels_,
-              results,       tiles.count,          targets.count, false}
-              .run();
-          tiling_.store_tiles(results, target, bias, tiles, targets, Head<float>(finish));
+      with_help(ceil_div(share.end - share.begin, step), [&](Turns& turns) {
+        const Points patches(step, patch_stride_), results(step, width_);
+        for (const int64_t turn : turns) {
+          const int64_t first = share.begin + turn * step;
+          const Range tiles{first, std::min(step, share.end - first)};
+          tiling_.load_patches(patches, 0, source, tiles);
+          for (int64_t panel = 0; panel < panels_; ++panel) {
+            const Range targets = panel_of(panel);
+            PointProducts{
+                patches.at(0), patches.point_stride, patch_stride_, 1,    filters_in(filters, panel, 0), channels_,
+                results,       tiles.count,          targets.count, false}
+                .run();
+            tiling_.store_tiles(results, target, bias, tiles, targets, Head<float>(finish));
+          }
+          if (finish.tail) tiling_.finish_tiles(*finish.tail, tiles, {0, sweep_.target_channels});
         }
-        if (finish.tail) tiling_.finish_tiles(*finish.tail, tiles, {0, sweep_.target_channels});
-      }
+      });
     });
   }
 

@@ -3,6 +3,7 @@
 
 #include "kernels/products/parts.h"
 #include "kernels/products/rows.h"
+#include "runtime/threads.h"
 
 namespace danlu::products {
 namespace {
@@ -14,6 +15,7 @@ constexpr int64_t kCopiedRows = 96;      // of a copy of A that stays in L2, whe
 constexpr int64_t kL1Bytes = 24 << 10;   // an operand this small is read where it lies
 constexpr int64_t kStreamedDepth = 128;  // rows of a large B that are read side by side where they lie
 constexpr int64_t kCopiedDepth = 512;    // columns of an A that is copied, which then shares L2 with B
+constexpr int64_t kTurn = kLanes<float> << 15;  // multiply-adds that a thread takes at a time: some microseconds
 
 // Where the panels of a block of B lie: column j of row k is at first[j * spread + k * step] when j starts a panel.
 template <class T>
@@ -23,10 +25,11 @@ struct Panels {
   const T* ahead = nullptr;  // the next block, if it is packed already
 };
 
-// One block: `p.k` is short enough for the registers, and B small enough for L2. `a` holds the words of A; if it is
-// null, the rows of each tile are packed as they are reached. `draw_slab` brings the next terms of the wider operand.
+// Some rows of one block: `p.k` is short enough for the registers, and B small enough for L2. `a` holds the words of A;
+// if it is null, the rows of each tile are packed as they are reached. `draw_slab` brings the next terms of the wider
+// operand.
 template <class S, class T = Compute<S>>
-void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_slab) {
+void multiply_rows(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_slab, int64_t begin, int64_t end) {
   const int64_t height = even_part(p.m, tile_rows<T>(p.n));
   // The hardware prefetcher cannot follow short rows that are read side by side, nor writes that come so fast.
   const auto streams = [&](int64_t length) {
@@ -50,8 +53,8 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
     tile.ahead = p.m > p.n ? p.a.at(0, p.k) : p.b.at(p.k, 0);
   }
   tile.ahead_panel_step = draw_slab ? tile.depth * tile.ahead_step : b.ahead ? tile.panel_step * sizeof(T) : 0;
-  for (int64_t i = 0, pass = 0, rows; i < p.m; i += rows, ++pass) {
-    rows = next_rows(p.m - i, height);
+  for (int64_t i = begin, pass = begin / height, rows; i < end; i += rows, ++pass) {
+    rows = next_rows(end - i, height);
     const bool stripped = kNarrow<S> && !a.data;
     if (stripped) pack_left(strip, strip_stride, p.a.from(i, 0), rows, p.k);
     for (int64_t r = 0; r < rows; ++r) {
@@ -77,6 +80,18 @@ void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_sla
     }
     if (!rest.empty()) rest.from(i * p.c_stride, 0).apply(p.c ? p.c + i * p.c_stride : nullptr, p.c_stride, rows, p.n);
   }
+}
+
+template <class S, class T = Compute<S>>
+void multiply_block(const Product<S>& p, Matrix<T> a, Panels<T> b, bool draw_slab) {
+  if (draw_slab || p.m * p.n * p.k < 8 * kTurn) return multiply_rows(p, a, b, draw_slab, 0, p.m);
+  const int64_t rows = round_up(ceil_div(kTurn, p.n * p.k), even_part(p.m, tile_rows<T>(p.n)));
+  const int64_t count = std::max<int64_t>(p.m / rows, 1);
+  with_help(count, [&](Turns& turns) {
+    for (const int64_t turn : turns) {
+      multiply_rows(p, a, b, false, turn * rows, turn + 1 < count ? (turn + 1) * rows : p.m);
+    }
+  });
 }
 
 // How a product is cut into blocks, and which operands are read where they lie.

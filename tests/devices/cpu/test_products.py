@@ -2,6 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
+from support.compare import assert_same
+from support.paths import normal
 
 import danlu
 from danlu._native.convolution import vector_bytes
@@ -145,3 +147,10 @@ def test_a_broadcast_batch_of_tiny_matrices_is_right(dtype):
         a, b = (danlu.arange(n * 30) % 5).to(dtype).view(n, 1, 5, 2, 3), danlu.arange(n * 12).to(dtype) % 3
         for right in (b.view(4, 1, 3, n), b.view(4, 1, n, 3).mT):
             assert (a @ right).equal((a.unsqueeze(-1) * right.unsqueeze(-3)).sum(-2))
+
+
+def test_rows_that_another_thread_takes_over_keep_their_bits(threads):
+    a, b = normal(401, 300), normal(300, 333, seed=1)
+    first = a @ b
+    assert all(danlu.equal(a @ b, first) for _ in range(30))
+    assert_same(first, (a.double() @ b.double()).float(), 20)
