@@ -6,6 +6,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 namespace danlu {
 
@@ -13,21 +14,24 @@ namespace danlu {
 
 inline int current_processor() { return sched_getcpu(); }
 
-// While this lives, `thread` cannot be on `processor`. It does nothing unless each of `team` threads can have its own.
+// While this lives, a worker cannot be on `processor`. It does nothing unless each of `team` threads can have its own.
 class KeptOff {
  public:
-  KeptOff(pthread_t thread, int processor, int team) : thread_(thread) {
+  KeptOff(pthread_t thread, int processor, int team) : thread_(thread), processor_(processor) {
     if (processor < 0 || processor >= CPU_SETSIZE || !read(whole_) || CPU_COUNT(&whole_) < team) return;
     if (!CPU_ISSET(processor, &whole_)) return;
+    was_allowed_ = process_may_use(processor);
     narrow_ = whole_;
     CPU_CLR(processor, &narrow_);
     narrowed_ = pthread_setaffinity_np(thread_, sizeof narrow_, &narrow_) == 0;
   }
 
-  // A mask that somebody else has set meanwhile stays.
+  // A mask that somebody else has set meanwhile stays. If it equals ours, it shows only in the process's own.
   ~KeptOff() {
     cpu_set_t now;
-    if (narrowed_ && read(now) && CPU_EQUAL(&now, &narrow_)) pthread_setaffinity_np(thread_, sizeof whole_, &whole_);
+    if (!narrowed_ || !read(now) || !CPU_EQUAL(&now, &narrow_)) return;
+    if (was_allowed_ && !process_may_use(processor_)) return;
+    pthread_setaffinity_np(thread_, sizeof whole_, &whole_);
   }
 
   KeptOff(const KeptOff&) = delete;
@@ -35,9 +39,15 @@ class KeptOff {
  private:
   bool read(cpu_set_t& mask) const { return pthread_getaffinity_np(thread_, sizeof mask, &mask) == 0; }
 
+  static bool process_may_use(int processor) {
+    cpu_set_t mask;
+    return sched_getaffinity(getpid(), sizeof mask, &mask) == 0 && CPU_ISSET(processor, &mask);
+  }
+
   pthread_t thread_;
+  int processor_;
   cpu_set_t whole_, narrow_;
-  bool narrowed_ = false;
+  bool narrowed_ = false, was_allowed_ = false;
 };
 
 #else

@@ -97,24 +97,29 @@ void a_thread_is_moved_without_being_pinned() {
 #if defined(__linux__)
   const cpu_set_t whole = own_mask();
   const int count = CPU_COUNT(&whole), first = current_processor();
-  {
-    const KeptOff moved(pthread_self(), first, 2);
-    CHECK((current_processor() != first) == (count > 1));
-  }
-  CHECK(own_mask_is(whole));
-  {
-    const KeptOff crowded(pthread_self(), first, count + 1);
+  std::thread([&] {
+    {
+      const KeptOff moved(pthread_self(), first, 2);
+      CHECK((current_processor() != first) == (count > 1));
+    }
     CHECK(own_mask_is(whole));
-  }
-  cpu_set_t chosen;
-  CPU_ZERO(&chosen);
-  CPU_SET(first, &chosen);
-  {
-    const KeptOff overruled(pthread_self(), first, 2);
-    CHECK(sched_setaffinity(0, sizeof chosen, &chosen) == 0);
-  }
-  CHECK(own_mask_is(chosen));
-  CHECK(sched_setaffinity(0, sizeof whole, &whole) == 0);
+    {
+      const KeptOff crowded(pthread_self(), first, count + 1);
+      CHECK(own_mask_is(whole));
+    }
+    cpu_set_t only, others = whole;
+    CPU_ZERO(&only);
+    CPU_SET(first, &only);
+    if (count > 1) CPU_CLR(first, &others);
+    for (const cpu_set_t& chosen : {only, others}) {
+      {
+        const KeptOff overruled(pthread_self(), first, 2);
+        for (const pid_t thread : {0, getpid()}) CHECK(sched_setaffinity(thread, sizeof chosen, &chosen) == 0);
+      }
+      CHECK(own_mask_is(chosen));
+      for (const pid_t thread : {0, getpid()}) CHECK(sched_setaffinity(thread, sizeof whole, &whole) == 0);
+    }
+  }).join();
   set_thread_count(2);
   for (int round = 0; round < 5; ++round) {
     usleep(2000);

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple, TypeVar
 from danlu._core import dtypes
 from danlu._core.dispatch import bind
 from danlu._core.modes import Block, Mode, local, switched
-from danlu._core.nodes import is_leaf_edge
 from danlu._core.primitive import Primitive
 from danlu._core.primitives import cast
 from danlu._core.tensor import Tensor
@@ -72,7 +71,7 @@ def _cast(x: Any, dtype: dtypes.dtype | None) -> Any:
     _, _, caching, casts = mode.autocast
     if mode.recorder is not None:  # its passes share the casts, and a cache would keep them past the call
         return cast(x, dtype)
-    if casts is None or not (caching and is_leaf_edge(x._edge)) or x._storage.exposed:
+    if casts is None or not (caching and x.is_leaf and x.requires_grad) or x._storage.exposed:
         return _kept_casts.kept_cast(x, dtype) if caching else cast(x, dtype)
     stamp = (x._storage, x._storage.writes, x._spec, dtype, mode.grad)
     known = casts.get(id(x))
