@@ -4,5 +4,6 @@
 
 static const danlu::Family family("scans", [](nanobind::module_& m) {
   m.def("scan", danlu::make_scan);
+  m.def("running_extreme", danlu::make_running_extreme);
   m.def("progression", danlu::make_progression);
 });

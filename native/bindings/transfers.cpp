@@ -13,7 +13,9 @@ static const Family family("transfers", [](nb::module_& m) {
   nb::enum_<TransferKind>(m, "Kind")
       .value("READ", TransferKind::Read)
       .value("WRITE", TransferKind::Write)
-      .value("ADD", TransferKind::Add);
+      .value("ADD", TransferKind::Add)
+      .value("MAXIMUM", TransferKind::Maximum)
+      .value("MINIMUM", TransferKind::Minimum);
   nb::enum_<IndexRule>(m, "IndexRule")
       .value("WRAPPING", IndexRule::Wrapping)
       .value("ENTRIES", IndexRule::Entries)
@@ -23,5 +25,5 @@ static const Family family("transfers", [](nb::module_& m) {
   nb::class_<Transfer>(m, "Transfer")
       .def(nb::init<Sizes, int, TransferPort, TransferPort, std::vector<TransferIndex>>())
       .def_rw("margins", &Transfer::margins);
-  m.def("kernel", make_transfers);
+  m.def("kernel", make_transfers, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg("cleared") = 0);
 });

@@ -66,6 +66,36 @@ KernelPtr scan_of(bool product, int64_t outer, int64_t length, int64_t inner) {
 }
 
 template <class T>
+class RunningExtreme final : public Kernel {
+ public:
+  RunningExtreme(bool largest, int64_t outer, int64_t length, int64_t inner)
+      : largest_(largest), outer_(outer), length_(length), inner_(inner) {}
+
+  int64_t cost() const override { return outer_ * length_ * inner_; }
+
+  void run(Arguments arguments) const override {
+    const int64_t length = length_, inner = inner_;
+    const T* x = arguments[0].as<T>();
+    T* y = arguments[1].as<T>();
+    int64_t* places = arguments[2].as<int64_t>();
+    parallel_for(outer_ * inner, kGrain / length + 1, [=, largest = largest_](int64_t begin, int64_t end) {
+      for (int64_t line = begin; line < end; ++line) {
+        int64_t at = line / inner * length * inner + line % inner, place = 0;
+        T best = x[at];
+        for (int64_t i = 0; i < length; ++i, at += inner) {
+          if (x[at] != x[at] || (largest ? x[at] >= best : x[at] <= best)) best = x[at], place = i;
+          y[at] = best, places[at] = place;
+        }
+      }
+    });
+  }
+
+ private:
+  bool largest_;
+  int64_t outer_, length_, inner_;
+};
+
+template <class T>
 class Progression final : public Kernel {
  public:
   Progression(bool whole, int64_t count) : whole_(whole), count_(count) {}
@@ -95,6 +125,13 @@ KernelPtr make_scan(bool product, Dtype dtype, int64_t outer, int64_t length, in
   if (dtype == Dtype::Float32) return scan_of<float, double>(product, outer, length, inner);
   if (dtype == Dtype::Float64) return scan_of<double, double>(product, outer, length, inner);
   return dtype == Dtype::Int64 ? scan_of<uint64_t, uint64_t>(product, outer, length, inner) : nullptr;
+}
+
+KernelPtr make_running_extreme(bool largest, Dtype dtype, int64_t outer, int64_t length, int64_t inner) {
+  if (outer < 1 || length < 1 || inner < 1) return nullptr;
+  if (dtype == Dtype::Float32) return std::make_unique<RunningExtreme<float>>(largest, outer, length, inner);
+  if (dtype == Dtype::Float64) return std::make_unique<RunningExtreme<double>>(largest, outer, length, inner);
+  return dtype == Dtype::Int64 ? std::make_unique<RunningExtreme<int64_t>>(largest, outer, length, inner) : nullptr;
 }
 
 KernelPtr make_progression(bool whole, Dtype dtype, int64_t count) {

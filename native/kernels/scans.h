@@ -1,4 +1,4 @@
-// Running sums and products, and arithmetic progressions.
+// Running sums, products and extremes, and arithmetic progressions.
 #pragma once
 
 #include "runtime/kernel.h"
@@ -8,6 +8,10 @@ namespace danlu {
 // Along the middle of a contiguous (outer, length, inner) tensor. Arguments: the input and the output.
 // Float32, which is accumulated in float64; Float64; or Int64, which wraps round.
 KernelPtr make_scan(bool product, Dtype dtype, int64_t outer, int64_t length, int64_t inner);
+
+// The largest or the smallest value so far, in the same layout and dtypes. NaN wins. Arguments: the input, the values,
+// and the int64 positions at which they last occurred.
+KernelPtr make_running_extreme(bool largest, Dtype dtype, int64_t outer, int64_t length, int64_t inner);
 
 // y[i] = start + i step. Arguments: the two numbers and the output, in one of the same dtypes. The arithmetic is in
 // int64 if the numbers are `whole`, and else in float64.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <numeric>
 
 #include "runtime/memory.h"
 #include "runtime/threads.h"
@@ -30,12 +31,38 @@ uint64_t key_of(double value) {
   return (bits ^ (-(bits >> 63) | kSign)) | -uint64_t(value != value);
 }
 
+// A stable sort by the bytes in which the keys differ, from the lowest. Bits below `lowest` never decide. It declines
+// where comparing is quicker.
+bool sort_by_digits(Item* items, Item* spare, int64_t length, int lowest) {
+  uint64_t varying = 0;
+  for (int64_t i = 0; i < length; ++i) varying |= items[i].key ^ items[0].key;
+  int passes = 0;
+  for (int shift = lowest; shift < 64; shift += 8) passes += (varying >> shift & 255) != 0;
+  if (length < 16 * passes) return false;
+  Item* from = items;
+  for (int shift = lowest; shift < 64; shift += 8) {
+    if (!(varying >> shift & 255)) continue;
+    int64_t places[256] = {};
+    for (int64_t i = 0; i < length; ++i) ++places[from[i].key >> shift & 255];
+    std::exclusive_scan(places, places + 256, places, int64_t{0});
+    for (int64_t i = 0; i < length; ++i) spare[places[from[i].key >> shift & 255]++] = from[i];
+    std::swap(from, spare);
+  }
+  if (from != items) std::copy_n(from, length, items);
+  return true;
+}
+
+// A stable sort needs room for twice the items.
 void arrange(Item* items, const Sorting& s) {
   Item *const middle = items + s.count, *const end = items + s.length;
   const auto then_by_position = [](const Item& a, const Item& b) {
     return a.key != b.key ? a.key < b.key : a.position < b.position;
   };
-  if (s.method == SortMethod::Stable) return std::sort(items, end, then_by_position);
+  if (s.method == SortMethod::Stable) {
+    constexpr int kBelowFloat = 29;  // the bits that a double has and a float has not
+    if (sort_by_digits(items, end, s.length, s.dtype == Dtype::Float32 ? kBelowFloat : 0)) return;
+    return std::sort(items, end, then_by_position);
+  }
   if (s.method == SortMethod::Unstable) return std::sort(items, end);
   std::nth_element(items, middle - 1, end);
   std::sort(items, middle - 1);
@@ -102,7 +129,7 @@ class Sorter final : public Kernel {
     const bool inserts = s_.method == SortMethod::Select && count <= kFew;
     const auto insert = count <= 2 ? insert_best<2, T> : count <= 5 ? insert_best<5, T> : insert_best<kFew, T>;
     parallel_for(s_.outer * inner, kGrain / length + 1, [&](int64_t begin, int64_t end) {
-      Scratch<Item> scratch(few ? count : length);
+      Scratch<Item> scratch(few ? count : s_.method == SortMethod::Stable ? 2 * length : length);
       Item* items = scratch.data();
       for (int64_t line = begin; line < end; ++line) {
         const T* x = arguments[0].as<const T>() + line / inner * length * inner + line % inner;
@@ -125,7 +152,46 @@ class Sorter final : public Kernel {
   Sorting s_;
 };
 
+template <class T>
+class Bisector final : public Kernel {
+ public:
+  explicit Bisector(const Bisection& bisection) : s_(bisection) {}
+
+  int64_t cost() const override { return s_.lines * s_.count * std::bit_width(uint64_t(s_.length)); }
+
+  void run(Arguments arguments) const override {
+    const T *bounds = arguments[0].as<T>(), *values = arguments[1].as<T>();
+    int64_t* places = arguments[2].as<int64_t>();
+    const int64_t length = s_.length, count = s_.count;
+    const bool right = s_.right;
+    parallel_for(s_.lines * count, 4 * kGrain, [=](int64_t i, int64_t end) {
+      for (int64_t line = i / count; i < end; ++line) {
+        const T* own = bounds + line * length;
+        for (const int64_t stop = std::min(end, (line + 1) * count); i < stop; ++i) {
+          // A branch would be a coin toss.
+          const auto below = [&, key = key_of(values[i])](int64_t at) {
+            return (key_of(own[at]) < key) | (right & (key_of(own[at]) == key));
+          };
+          int64_t first = 0;
+          for (int64_t left = length; left > 1; left -= left / 2) first += below(first + left / 2 - 1) * (left / 2);
+          places[i] = first + below(first);
+        }
+      }
+    });
+  }
+
+ private:
+  Bisection s_;
+};
+
 }  // namespace
+
+KernelPtr make_bisection(const Bisection& bisection) {
+  if (bisection.lines < 1 || bisection.length < 1 || bisection.count < 1) return nullptr;
+  if (bisection.dtype == Dtype::Float32) return std::make_unique<Bisector<float>>(bisection);
+  if (bisection.dtype == Dtype::Float64) return std::make_unique<Bisector<double>>(bisection);
+  return bisection.dtype == Dtype::Int64 ? std::make_unique<Bisector<int64_t>>(bisection) : nullptr;
+}
 
 KernelPtr make_sorting(const Sorting& sorting) {
   if (sorting.count < 1 || sorting.count > sorting.length) return nullptr;

@@ -1,4 +1,4 @@
-// Sorts the lines of a contiguous (outer, length, inner) tensor. NaN is the largest value.
+// Sorts the lines of a contiguous (outer, length, inner) tensor, and searches sorted lines. NaN is the largest value.
 #pragma once
 
 #include "runtime/kernel.h"
@@ -21,5 +21,15 @@ struct Sorting {
 
 // Arguments: the input, then the values and their int64 positions, both (outer, count, inner).
 KernelPtr make_sorting(const Sorting& sorting);
+
+// For each of a line's `count` values: how many of its `length` sorted bounds lie below it, or with `right` not above.
+struct Bisection {
+  Dtype dtype;  // Float32, Float64 or Int64
+  int64_t lines, length, count;
+  bool right;
+};
+
+// Arguments: the bounds, the values and their int64 places, all contiguous.
+KernelPtr make_bisection(const Bisection& bisection);
 
 }  // namespace danlu

@@ -51,12 +51,14 @@ inline void move(T& table, T& plain) {
   if constexpr (kKind == TransferKind::Read) plain = table;
   if constexpr (kKind == TransferKind::Write) table = plain;
   if constexpr (kKind == TransferKind::Add) table += plain;
+  if constexpr (kKind == TransferKind::Maximum) table = (plain > table) | (plain != plain) ? plain : table;
+  if constexpr (kKind == TransferKind::Minimum) table = (plain < table) | (plain != plain) ? plain : table;
 }
 
 template <class T, TransferKind kKind>
 inline void move_adjacent(T* __restrict table, T* __restrict plain, int64_t length) {
-  if constexpr (kKind == TransferKind::Add) {
-    for (int64_t i = 0; i < length; ++i) table[i] += plain[i];
+  if constexpr (kKind != TransferKind::Read && kKind != TransferKind::Write) {
+    for (int64_t i = 0; i < length; ++i) move<T, kKind>(table[i], plain[i]);
   } else {
     T* to = kKind == TransferKind::Read ? plain : table;
     const T* from = kKind == TransferKind::Read ? table : plain;
@@ -134,6 +136,8 @@ void move_row(const Row& row) {
       }
       if (table_step == 1 && plain_step == 1) {
         move_adjacent<T, kKind>(chosen, plain, length);
+      } else if (kKind == TransferKind::Write && table_step == 1 && plain_step == 0) {
+        std::fill_n(chosen, length, T{*plain});
       } else {
         for (int64_t i = 0; i < length; ++i) move<T, kKind>(chosen[i * table_step], plain[i * plain_step]);
       }
@@ -152,13 +156,18 @@ Loop copying(TransferKind kind) {
   return {kind == TransferKind::Read ? move_row<T, TransferKind::Read> : move_row<T, TransferKind::Write>, sizeof(T)};
 }
 
+template <TransferKind kKind, class Integer>
+Loop combining(Dtype dtype) {
+  if (dtype == Dtype::Float32) return {move_row<float, kKind>, 4};
+  if (dtype == Dtype::Float64) return {move_row<double, kKind>, 8};
+  return dtype == Dtype::Int64 ? Loop{move_row<Integer, kKind>, 8} : Loop{};
+}
+
 Loop loop_for(TransferKind kind, Dtype dtype) {
   using enum Dtype;
-  if (kind == TransferKind::Add) {
-    if (dtype == Float32) return {move_row<float, TransferKind::Add>, 4};
-    if (dtype == Float64) return {move_row<double, TransferKind::Add>, 8};
-    return dtype == Int64 ? Loop{move_row<uint64_t, TransferKind::Add>, 8} : Loop{};
-  }
+  if (kind == TransferKind::Add) return combining<TransferKind::Add, uint64_t>(dtype);  // which wraps round
+  if (kind == TransferKind::Maximum) return combining<TransferKind::Maximum, int64_t>(dtype);
+  if (kind == TransferKind::Minimum) return combining<TransferKind::Minimum, int64_t>(dtype);
   if (dtype == Bool || dtype == UInt8 || dtype == Int8) return copying<uint8_t>(kind);
   if (dtype == Int16 || dtype == UInt16 || dtype == Float16 || dtype == BFloat16) return copying<uint16_t>(kind);
   if (dtype == Int32 || dtype == UInt32 || dtype == Float32) return copying<uint32_t>(kind);
@@ -167,8 +176,8 @@ Loop loop_for(TransferKind kind, Dtype dtype) {
 
 class Transfers final : public Kernel {
  public:
-  Transfers(TransferKind kind, Loop loop, IndexRule rule, std::vector<Transfer> transfers)
-      : kind_(kind), loop_(loop), rule_(rule), transfers_(std::move(transfers)) {
+  Transfers(TransferKind kind, Loop loop, IndexRule rule, std::vector<Transfer> transfers, int64_t cleared)
+      : kind_(kind), loop_(loop), rule_(rule), transfers_(std::move(transfers)), cleared_(cleared) {
     for (const Transfer& transfer : transfers_) {
       int64_t count = 1;
       for (const int64_t size : transfer.shape) count *= size;
@@ -178,7 +187,7 @@ class Transfers final : public Kernel {
     }
   }
 
-  int64_t cost() const override { return elements_; }
+  int64_t cost() const override { return elements_ + cleared_; }
 
   void run(Arguments arguments) const override {
     if (kind_ != TransferKind::Read) {
@@ -187,6 +196,9 @@ class Transfers final : public Kernel {
           check(values_of(index, arguments), transfer, index, rule_, 0);
       }
     }
+    parallel_for(cleared_ * loop_.itemsize, 8 * kGrain, [&](int64_t begin, int64_t end) {
+      std::memset(arguments[transfers_[0].table.position].as<char>() + begin, 0, end - begin);
+    });
     const int64_t threads = std::max<int64_t>(1, std::min<int64_t>(thread_count(), elements_ / kGrain));
     // Thin blocks lie in the cache lines of others, so all blocks advance together, a piece at a time.
     const int64_t pieces =
@@ -281,13 +293,14 @@ class Transfers final : public Kernel {
   Loop loop_;
   IndexRule rule_;
   std::vector<Transfer> transfers_;
-  int64_t elements_ = 0;
+  int64_t cleared_, elements_ = 0;
   bool has_thin_blocks_ = false;
 };
 
 }  // namespace
 
-KernelPtr make_transfers(TransferKind kind, Dtype dtype, IndexRule rule, std::vector<Transfer> transfers) {
+KernelPtr make_transfers(TransferKind kind, Dtype dtype, IndexRule rule, std::vector<Transfer> transfers,
+                         int64_t cleared) {
   for (const Transfer& transfer : transfers) {
     bool valid = !transfer.shape.empty() && transfer.shape.size() <= kMaxAxes && transfer.indices.size() <= kMaxIndices;
     for (const int64_t size : transfer.shape) valid &= size > 0;
@@ -297,7 +310,7 @@ KernelPtr make_transfers(TransferKind kind, Dtype dtype, IndexRule rule, std::ve
   if (kind == TransferKind::Read) {
     if (KernelPtr weave = make_weave(loop.itemsize, transfers)) return weave;
   }
-  return loop.move ? std::make_unique<Transfers>(kind, loop, rule, std::move(transfers)) : nullptr;
+  return loop.move ? std::make_unique<Transfers>(kind, loop, rule, std::move(transfers), cleared) : nullptr;
 }
 
 }  // namespace danlu

@@ -10,7 +10,8 @@
 
 namespace danlu {
 
-enum class TransferKind { Read, Write, Add };  // Read goes from the table; Write and Add go to it.
+// Read goes from the table, and the others to it. In Maximum and Minimum, NaN wins.
+enum class TransferKind { Read, Write, Add, Maximum, Minimum };
 
 // How a walk steps through one of the kernel's arguments, in elements.
 struct TransferPort {
@@ -43,7 +44,9 @@ enum class IndexRule {
 };
 
 // The transfers write separate places. A bad index leaves the table as it was. Null for a dtype without a loop.
-KernelPtr make_transfers(TransferKind kind, Dtype dtype, IndexRule rule, std::vector<Transfer> transfers);
+// The first `cleared` elements of the first transfer's table are set to zero beforehand.
+KernelPtr make_transfers(TransferKind kind, Dtype dtype, IndexRule rule, std::vector<Transfer> transfers,
+                         int64_t cleared);
 
 // Reads a few contiguous tables whose elements alternate in the plain tensor, as in a stack along the last dimension.
 // Null for other transfers.

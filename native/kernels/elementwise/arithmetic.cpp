@@ -24,10 +24,21 @@ DANLU_INLINE V magnitude(V a) {
   }
 }
 
+// Of complex numbers, each in two neighbouring lanes.
+template <Vector V>
+DANLU_INLINE V complex_product(V a, V b) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+    const V real = __builtin_shufflevector(b, b, (I & ~1)...), imaginary = __builtin_shufflevector(b, b, (I | 1)...);
+    return a * real + __builtin_shufflevector(a, a, (I ^ 1)...) * imaginary * V{Lane<V>(I % 2 ? 1 : -1)...};
+  }(std::make_integer_sequence<int, kLanesOf<V>>{});
+}
+
 constexpr Operation kOperations[] = {
     operation<2, kRing>("add", [](auto a, auto b) { return a + b; }),
     operation<2, kRing>("sub", [](auto a, auto b) { return a - b; }),
     operation<2, kRing>("mul", [](auto a, auto b) { return a * b; }),
+    operation<2>(
+        "complex_mul", [](auto a, auto b) { return complex_product(a, b); }, 2),
     operation<2>("div", [](auto a, auto b) { return a / b; }),
     operation<1, kRing>("neg", [](auto a) { return -a; }),
     operation<1, kNumbers>("abs", [](auto a) { return magnitude(a); }),

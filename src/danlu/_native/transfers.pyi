@@ -8,6 +8,8 @@ class Kind(Enum):
     READ = 0
     WRITE = 1
     ADD = 2
+    MAXIMUM = 3
+    MINIMUM = 4
 
 class IndexRule(Enum):
     WRAPPING = 0
@@ -26,4 +28,6 @@ class Transfer:
         self, shape: Sequence[int], shared_axis: int, table: Port, plain: Port, indices: Sequence[Index], /
     ) -> None: ...
 
-def kernel(kind: Kind, dtype: int, rule: IndexRule, transfers: Sequence[Transfer], /) -> Kernel | None: ...
+def kernel(
+    kind: Kind, dtype: int, rule: IndexRule, transfers: Sequence[Transfer], /, cleared: int = 0
+) -> Kernel | None: ...

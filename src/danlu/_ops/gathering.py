@@ -105,7 +105,8 @@ class Scatter(Primitive):
         if index.size:
             places, values = _coordinates(xp, x, index, dim), xp.asarray(src).astype(x.dtype, copy=False)
             if self.ufunc is None:
-                x[places] = values
+                # NumPy walks in the order of memory, and the last write to a place must be the last in the index.
+                x[replaced(places, dim, places[dim].copy())] = values.copy()
             else:
                 getattr(xp, self.ufunc).at(x, places, values)
         return x

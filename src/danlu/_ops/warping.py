@@ -118,9 +118,25 @@ def grid_sample(
         rulers = [_Ruler(size, padding_mode, bool(align_corners)) for size in reversed(sizes)]
         x, y = (ruler.padded(ruler.in_pixels(grid[..., axis].to(wide))) for axis, ruler in enumerate(rulers))
         return bind(SamplePoints, (input.to(wide), x, y)).to(dtype)
+    if mode == "nearest" and not (local.mode.grad and grid.requires_grad):
+        rulers = [_Ruler(size, padding_mode, bool(align_corners)) for size in sizes]
+        return _nearest(input, grid.detach().to(wide), rulers).to(dtype)
     points, rulers = grid.to(wide).flatten(1, -2), [_Ruler(size, padding_mode, bool(align_corners)) for size in sizes]
     taps = [ruler.taps(points[..., -1 - dim], mode) for dim, ruler in enumerate(rulers)]
     return sum_of_taps(input.to(wide), taps, grid.shape[1:-1]).to(dtype)
+
+
+def _nearest(image: Tensor, grid: Tensor, rulers: Sequence[_Ruler]) -> Tensor:
+    """Each point's own pixel. One that falls outside reads a border of zeros."""
+    index: Any = None
+    for dim, ruler in enumerate(rulers):
+        at = (
+            ruler.padded(ruler.in_pixels(grid[..., -1 - dim])).round().nan_to_num(-1.0).clamp(-1, ruler.size).long() + 1
+        )
+        index = at if index is None else at.add(index, alpha=ruler.size + 2)
+    table = constant_pad_nd(image, [1, 1] * len(rulers)).flatten(2)
+    found = table.gather(2, index.flatten(1).unsqueeze(1).expand(-1, image.shape[1], -1))
+    return found.view(*image.shape[:2], *grid.shape[1:-1])
 
 
 def sum_of_taps(image: Tensor, taps_by_dim: Sequence[Taps], shape: Sequence[int]) -> Tensor:

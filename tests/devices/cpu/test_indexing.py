@@ -89,3 +89,15 @@ def test_threads_that_divide_the_table_add_every_short_row_once():
     index = places(3000, below=70)
     with threads(3):
         assert_paths_agree(PRIMITIVES, lambda x: x[:70].index_add(0, index, x), normal(3000, 40))
+
+
+@pytest.mark.parametrize("mode", [lambda step: step, danlu.compile, danlu.hybridize])
+def test_sums_into_16_bit_floats_are_rounded_once(mode):
+    @mode
+    def step(total, index, terms):
+        return total.index_add(0, index, terms), total.index_add_(0, index, terms).clone()
+
+    for dtype in (danlu.bfloat16, danlu.float16) * 3:
+        total, terms = danlu.full((3, 2), 2048.0, dtype=dtype).T, danlu.ones(64, 3, dtype=dtype)
+        for found in (*step(total, danlu.zeros(64, dtype=danlu.int64), terms), total):
+            assert found.tolist() == [[2112] * 3, [2048] * 3]

@@ -54,3 +54,13 @@ def test_the_few_best_of_a_short_line_are_found_among_ties_and_near_ties(descend
         np.testing.assert_array_equal(found.numpy(), x.sort(descending=descending)[0][:, :k].numpy())
         np.testing.assert_array_equal(found.numpy(), x.gather(1, positions).numpy())
         assert all(len(set(row)) == k for row in positions.tolist())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+@both_ways
+def test_a_long_stable_sort_keeps_equal_values_in_order(dtype, descending):
+    special = [float("nan"), float("inf"), -float("inf"), -0.0, 0.0, 1e-42, -1e-42, 1 + 2**-23, 1, -1, -1 - 2**-23]
+    x = danlu.cat([(normal(3, 700) * 20).round(), normal(3, 300), danlu.tensor([special * 2] * 3)], 1)
+    x = (x.nan_to_num(0, 2**40, -(2**50)) if dtype == "int64" else x).to(getattr(danlu, dtype))
+    expected = Sort().compute(np, x.numpy(), dim=1, descending=descending, count=x.shape[1])[1]
+    assert x.argsort(descending=descending, stable=True).tolist() == expected.tolist()

@@ -24,9 +24,9 @@ def reductions(draw):
     return x.norm(draw.randint(1, 2), dims) if name == "norm" else getattr(x, name)(dims, True) + x
 
 
-@family(36, "scans", "scans")
+@family(60, "scans", "scans")
 def scans(draw):
-    kind = draw.in_turn(("cumsum", "cumprod", "arange"))
+    kind = draw.in_turn(("cumsum", "cumprod", "arange", "cummax", "cummin"))
     if kind == "arange":
         start = draw.choice((2**63 - 400, -(2**63), 1e30, -1e300)) if draw.mood == "huge" else draw.randint(-9, 9)
         step = draw.choice((1, 3, 0.25)) * (abs(start) if isinstance(start, float) else 1)
@@ -35,22 +35,28 @@ def scans(draw):
     x, dim = _along(
         draw, FLOATS if near_one else REALS, leaf=False, **({"low": 0.99, "high": 1.01} if near_one else {})
     )
-    return getattr(x, kind)(dim)
+    result = getattr(x, kind)(dim)
+    return result[0] if kind in ("cummax", "cummin") else result
 
 
-@family(45, "sorting", "sorting")
+@family(60, "sorting", "sorting")
 def sorting(draw):
-    (x, dim), kind = _along(draw, REALS), draw.in_turn(("stable", "unstable", "topk"))
+    (x, dim), kind = _along(draw, REALS), draw.in_turn(("stable", "unstable", "topk", "search"))
+    if kind == "search":
+        values = draw.tensor((*x.shape[:-1], draw.size(40)), x.dtype if draw.chance(0.8) else danlu.int16)
+        return danlu.searchsorted(x.detach().nan_to_num().sort()[0], values, right=draw.chance())
     if kind == "topk":
         return x.topk(draw.size(x.size(dim)), dim, draw.chance())[0]
     return x.sort(dim=dim, descending=draw.chance(), stable=kind == "stable")[0]
 
 
-@family(150, "indexing", "transfers")
+@family(200, "indexing", "transfers")
 def indexing(draw):
     kinds = ("index_select", "gather", "embedding", "index", "index_copy", "index_add", "scatter", "scatter_add", "put")
-    kind = draw.in_turn(kinds)
-    x, dim = _along(draw, STORED if draw.chance(0.3) else REALS)
+    kind = draw.in_turn((*kinds, "amax", "amin", "unfold"))
+    x, dim = _along(draw, FLOATS if kind == "unfold" else STORED if kind in kinds and draw.chance(0.3) else REALS)
+    if kind == "unfold":
+        return x.unfold(dim, draw.size(min(x.size(dim), 20)), draw.randint(1, 4))
     size, count = x.size(dim), draw.size(min(2 * x.size(dim) + 2, 300))
     shape = (*x.shape[:dim], count, *x.shape[dim + 1 :])
     if kind == "embedding":
@@ -71,6 +77,8 @@ def indexing(draw):
     index = draw.indices((count,), size) if kind.startswith("index") else draw.indices(shape, size).long()
     if kind in ("index_select", "gather"):
         return getattr(x, kind)(dim, index)
+    if kind in ("amax", "amin"):
+        return x.scatter_reduce(dim, index, draw.tensor(shape, x.dtype), kind, include_self=draw.chance())
     return getattr(x, kind)(dim, index.long(), draw.tensor(shape, x.dtype))
 
 

@@ -56,6 +56,21 @@ def copies(draw):
     x.to(target), x.clone()
 
 
+@family(30)
+def complex_arithmetic(draw):
+    shape, dtype = draw.shape(draw.randint(0, 4), elements=5000), draw.choice((danlu.float32, danlu.float64))
+    a, b = (
+        danlu.complex(*[draw.tensor(own, dtype, extremes=False, leaf=False) for _ in range(2)])
+        for own in (shape, draw.broadcastable(shape))
+    )
+    if draw.chance():
+        a, b = (
+            x.permute(*reversed(range(x.ndim))).contiguous().permute(*reversed(range(x.ndim))) if x.ndim else x
+            for x in (b, a)
+        )
+    return draw.in_turn((danlu.mul, danlu.add, danlu.sub))(a, b)
+
+
 @family(20, "regression_losses")
 def regression_losses(draw):
     shape, dtype = draw.shape(draw.randint(0, 3)), draw.choice(FLOATS)

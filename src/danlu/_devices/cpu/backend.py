@@ -150,16 +150,17 @@ def conversions(call: Call, step: Step) -> Conversions:
 
 
 def first_part(call: Call, step: Step) -> tuple[Call, Step]:
-    """A step that has `then` or `updates_copy`, without them, and the call that this remainder answers."""
-    outputs = call.outputs if step.then is None else step.then.inputs
-    return replace(call, outputs=outputs, into=True), replace(step, then=None, updates_copy=False)
+    """A step without its `then`, or else without its `updates_copy`, and the call that this remainder answers."""
+    if step.then is None:
+        return replace(call, into=True), replace(step, updates_copy=False)
+    return replace(call, outputs=step.then.inputs, into=True), replace(step, then=None)
 
 
 def runner(call: Call, step: Step) -> Runner:
     """The function that runs `step`: the native launcher itself, unless something must be converted."""
     if step.then is not None:
         first, second = runner(*first_part(call, step)), _cpu.plan(step.then)
-        return lambda inputs: second((first(inputs),))
+        return lambda inputs, *into: second((first(inputs),), *into)
     if step.updates_copy:
         return _updating_copy(runner(*first_part(call, step)), call)
     if step.packed is not None:

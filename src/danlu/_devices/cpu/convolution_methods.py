@@ -140,6 +140,13 @@ def _planar_pays(problem: Problem) -> bool:
     sources, targets = (spec.shape[1] // sliding.groups for spec in (problem.source, problem.target))
     if targets > FEW_CHANNELS or (problem.strided and problem.role is not Role.INPUT) or math.prod(size) > _MOST_PIXELS:
         return False
+    if (
+        problem.pointwise
+        and problem.source.is_contiguous
+        and 2 * targets <= FEW_CHANNELS
+        and math.prod(size) >= 4 * lanes
+    ):
+        return True  # The planes are multiplied where they lie.
     direct = targets / (math.ceil(targets / lanes) * lanes)
     if problem.source.is_contiguous and problem.target.shape[1] <= FEW_CHANNELS:
         direct *= 0.6  # So few channels make a poor channels-last tensor for every other kernel.

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from danlu._core import dtypes
-from danlu._core.geometry import broadcast, expanded_strides, replaced
-from danlu._core.primitive import Call
+from danlu._core.geometry import broadcast, expanded_strides, may_overlap, replaced
+from danlu._core.primitive import Call, Primitive
+from danlu._core.primitives import Cast, StridedScatter
 from danlu._core.spec import Spec
 from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.transfers import Chooser, Port, in_private_order, transfer
@@ -15,7 +16,7 @@ from danlu._native import Kernel, transfers
 from danlu._native.transfers import IndexRule, Kind
 from danlu._ops.embedding import Embedding
 from danlu._ops.entries import IndexAdd, IndexCopy, IndexSelect
-from danlu._ops.gathering import Gather, Scatter, ScatterAdd
+from danlu._ops.gathering import Gather, Scatter, ScatterAdd, ScatterMaximum, ScatterMinimum
 from danlu._ops.indexing import Index, IndexPut
 
 
@@ -91,7 +92,15 @@ def _read(call: Call) -> Step | None:
     return kernel and Step(kernel, wanted, [output])
 
 
-@rule(IndexPut, IndexCopy, IndexAdd, Scatter, ScatterAdd)
+_UPDATES: dict[type[Primitive], Kind] = {
+    **dict.fromkeys([IndexPut, IndexCopy, Scatter], Kind.WRITE),
+    **dict.fromkeys([IndexAdd, ScatterAdd], Kind.ADD),
+    ScatterMaximum: Kind.MAXIMUM,
+    ScatterMinimum: Kind.MINIMUM,
+}
+
+
+@rule(*_UPDATES)
 def _update(call: Call) -> Step | None:
     if _has_nothing(call):
         return None
@@ -99,7 +108,28 @@ def _update(call: Call) -> Step | None:
     position = 1 if isinstance(call.primitive, IndexPut) else 2
     given = call.inputs[position]
     values = x.like(()) if given.is_number else given
-    adds = isinstance(call.primitive, (IndexAdd, ScatterAdd)) or call.params.get("accumulate")
+    kind, rounding = Kind.ADD if call.params.get("accumulate") else _UPDATES[type(call.primitive)], None
+    if kind is not Kind.WRITE and x.dtype._narrow:  # combined in float32, and rounded once
+        values, wide = (_widened(spec) for spec in (values, output))
+        rounding = Call(Cast(), (wide,), {"like": output}, (output,), single=True, into=call.into)
+        output = wide
     walk, wanted = _walk(call, output)
-    kernel = _kernel(Kind.ADD if adds else Kind.WRITE, walk, len(call.inputs), position, values)
-    return kernel and Step(kernel, wanted, stored=(position, values) if given.is_number else None, updates_copy=True)
+    kernel = _kernel(kind, walk, len(call.inputs), position, values)
+    stored, wanted[position] = (position, values) if given.is_number else None, values
+    return kernel and Step(kernel, wanted, stored=stored, updates_copy=True, then=rounding)
+
+
+def _widened(spec: Spec) -> Spec:
+    return spec.like(dtype=dtypes.widened(spec.dtype)).ordered(spec.order)
+
+
+@rule(StridedScatter)
+def _scatter_through_window(call: Call) -> Step | None:
+    (x,), output, strides = call.inputs, _widened(call.outputs[0]), call.params["strides"]
+    if not x.numel:
+        return None
+    x = _widened(x) if x.dtype._narrow else x
+    ports = Port(1, strides, call.params["offset"]), Port(0, x.strides)
+    loops = transfer(x.shape, *ports, writes_table=True, shared_out=not may_overlap(x.shape, strides))
+    kernel = transfers.kernel(Kind.ADD, x.dtype._code, IndexRule.ENTRIES, [loops], cleared=output.numel)
+    return kernel and Step(kernel, [x], [output])

@@ -1,4 +1,4 @@
-"""Running sums and products, and ranges, on the native kernels."""
+"""Running sums, products and extremes, and ranges, on the native kernels."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.reductions import lines
 from danlu._native import scans
 from danlu._ops.creation import Arange
-from danlu._ops.scans import Cumprod, Cumsum
+from danlu._ops.scans import Cummax, Cummin, Cumprod, Cumsum
 
 
 @rule(Cumsum, Cumprod)
@@ -16,6 +16,14 @@ def _scan(call: Call) -> Step | None:
     dense = call.outputs[0].like(dtype=dtypes.widened(call.outputs[0].dtype))
     kernel = scans.scan(isinstance(call.primitive, Cumprod), dense.dtype._code, *lines(dense, call.params["dim"]))
     return kernel and Step(kernel, [dense], [dense])
+
+
+@rule(Cummax, Cummin)
+def _running_extreme(call: Call) -> Step | None:
+    values, places = call.outputs
+    dense, largest = values.like(dtype=dtypes.widened(values.dtype)), type(call.primitive) is Cummax
+    kernel = scans.running_extreme(largest, dense.dtype._code, *lines(dense, call.params["dim"]))
+    return kernel and Step(kernel, [dense], [dense, places])
 
 
 @rule(Arange)

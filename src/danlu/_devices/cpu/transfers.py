@@ -31,9 +31,18 @@ class Chooser(NamedTuple):
 
 
 def transfer(
-    shape: Sequence[int], table: Port, plain: Port, choosers: Sequence[Chooser] = (), *, writes_table: bool = False
+    shape: Sequence[int],
+    table: Port,
+    plain: Port,
+    choosers: Sequence[Chooser] = (),
+    *,
+    writes_table: bool = False,
+    shared_out: bool = True,
 ) -> transfers.Transfer:
-    """The walk over `shape`. Where several steps write one place of the table, the last in that shape comes last."""
+    """The walk over `shape`. Where several steps write one place of the table, the last in that shape comes last.
+
+    It cannot be `shared_out` among threads if the table's strides overlap.
+    """
     ports = [table, plain, *[chooser.port for chooser in choosers]]
     every = zip(shape, zip(*[port.strides for port in ports], strict=True), strict=True)
     loops = [(size, strides) for size, strides in every if size > 1]
@@ -55,7 +64,7 @@ def transfer(
     shared = even[0] if even else max(free, key=sizes.__getitem__, default=-1)
     native = [transfers.Port(p.position, p.offset, own) for p, own in zip(ports, zip(*steps, strict=True), strict=True)]
     indices = [transfers.Index(port, *chooser[1:]) for port, chooser in zip(native[2:], choosers, strict=True)]
-    return transfers.Transfer(sizes, shared, native[0], native[1], indices)
+    return transfers.Transfer(sizes, shared if shared_out else -1, native[0], native[1], indices)
 
 
 def in_private_order(output: Spec, inputs: Sequence[Spec]) -> Spec:
