@@ -85,8 +85,8 @@ class Div(Elementwise):
 class _Division(Elementwise):
     accepts = REAL_NUMERIC
 
-    def divisor(self, b: Array) -> Array:
-        if b.dtype.kind in "iu" and not b.all():
+    def divisor(self, a: Array, b: Array) -> Array:
+        if b.dtype.kind in "iu" and a.size and not b.all():
             raise RuntimeError("ZeroDivisionError: an integer tensor is divided by zero.")
         return b
 
@@ -95,7 +95,7 @@ class FloorDivide(_Division):
     """y = a / b, rounded down."""
 
     def compute(self, xp: ArrayModule, a: Array, b: Array) -> Array:
-        return xp.floor_divide(a, self.divisor(b))
+        return xp.floor_divide(a, self.divisor(a, b))
 
     def gradient_a(self, g: Tensor) -> Tensor:
         return g.new_zeros(g.shape)
@@ -107,14 +107,14 @@ class TruncDivide(FloorDivide):
     """y = a / b, rounded towards zero."""
 
     def compute(self, xp: ArrayModule, a: Array, b: Array) -> Array:
-        return xp.trunc(a / b) if a.dtype.kind == "f" else (a - xp.fmod(a, self.divisor(b))) // b
+        return xp.trunc(a / b) if a.dtype.kind == "f" else (a - xp.fmod(a, self.divisor(a, b))) // b
 
 
 class Remainder(_Division):
     """y = a - b floor(a / b), which has the sign of b."""
 
     def compute(self, xp: ArrayModule, a: Array, b: Array) -> Array:
-        return xp.remainder(a, self.divisor(b))
+        return xp.remainder(a, self.divisor(a, b))
 
     def gradient_a(self, g: Tensor) -> Tensor:
         return g
@@ -127,7 +127,7 @@ class Fmod(Remainder):
     """y = a - b trunc(a / b), which has the sign of a."""
 
     def compute(self, xp: ArrayModule, a: Array, b: Array) -> Array:
-        return xp.fmod(a, self.divisor(b))
+        return xp.fmod(a, self.divisor(a, b))
 
     def gradient_b(self, g: Tensor, a: Operand, b: Tensor) -> Tensor:
         return -g * div(a, b, rounding_mode="trunc")
