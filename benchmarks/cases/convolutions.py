@@ -33,6 +33,7 @@ for add, source, x, outputs, kernel, options in [
     (both, "convnext stem", (2, 3, 224, 224), 96, (4, 4), {"stride": 4}),
     (both, "vit patches", (2, 3, 224, 224), 384, (16, 16), {"stride": 16}),
     (both, "unet", (1, 32, 128, 128), 32, (3, 3), {"padding": 1}),
+    (both, "grey shortcut", (8, 1, 128, 128), 8, (1, 1), {}),
     (both, "unet head", (2, 32, 128, 128), 2, (1, 1), {}),
     (both, "decoder to rgb", (1, 64, 96, 96), 3, (3, 3), {"padding": 1}),
     (both, "deeplab dilated", (1, 256, 33, 33), 128, (3, 3), {"padding": 6, "dilation": 6}),

@@ -54,6 +54,12 @@ smoothed = partial(F.cross_entropy, label_smoothing=0.1)
 backward("loss cross_entropy smoothed 256x1000", smoothed, (256, 1000), integers(1000, 256))
 backward("loss cross_entropy soft 256x1000", F.cross_entropy, (256, 1000), fixed(256, 1000))
 backward("loss cross_entropy pixels 2x21x128x128", F.cross_entropy, (2, 21, 128, 128), integers(21, 2, 128, 128))
+backward(
+    "loss ctc 100x16x32",
+    lambda x, labels: F.ctc_loss(x.log_softmax(2), labels + 1, [100] * 16, [20] * 16),
+    (100, 16, 32),
+    integers(31, 16, 20),
+)
 backward("loss mse 16x3x64x64", F.mse_loss, (16, 3, 64, 64), fixed(16, 3, 64, 64))
 backward("loss l1 8x80x400", F.l1_loss, (8, 80, 400), fixed(8, 80, 400))
 backward("loss smooth_l1 8732x4", F.smooth_l1_loss, (8732, 4), fixed(8732, 4))
@@ -87,4 +93,7 @@ for add, x, options in [
     add(f"resize {options['mode']} {sizes(x)}", partial(F.interpolate, **options), x)
 warp = partial(F.grid_sample, align_corners=False)
 both("resize grid_sample 2x32x64x64", warp, (2, 32, 64, 64), fixed(2, 64, 64, 2))
+forward(
+    "resize grid_sample nearest 8x3x128x128", partial(warp, mode="nearest"), (8, 3, 128, 128), fixed(8, 128, 128, 2)
+)
 both("resize pixel_shuffle 1x256x48x48", partial(F.pixel_shuffle, upscale_factor=2), (1, 256, 48, 48))

@@ -5,12 +5,19 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from cases.case import both, flags, forward, integers, weight
+from cases.case import both, brain_floats, flags, forward, integers, weight
 
 both("embedding bert 8x128 of 8000x256", F.embedding, integers(8000, 8, 128), weight(8000, 256))
 both("embedding characters 64x256 of 65x128", F.embedding, integers(65, 64, 256), weight(65, 128))
 both("embedding recommender 4096 of 100000x16", F.embedding, integers(100_000, 4096), weight(100_000, 16))
 both("embedding bags 512x20 of 20000x64", F.embedding_bag, integers(20_000, 512, 20), weight(20_000, 64))
+both("embedding bfloat16 256x20 of 5000x64", F.embedding, integers(5000, 256, 20), brain_floats(5000, 64))
+both(
+    "embedding largest of bags 256x20 of 5000x32",
+    partial(F.embedding_bag, mode="max"),
+    integers(5000, 256, 20),
+    weight(5000, 32),
+)
 forward("embedding decode 1x1 of 8000x512", F.embedding, integers(8000, 1, 1), weight(8000, 512))
 
 both("join unet skip 2x64x64x64", lambda *parts: torch.cat(parts, 1), *[(2, 64, 64, 64)] * 2)
@@ -40,6 +47,7 @@ both("copy pad 4x96x57x57", partial(F.pad, pad=(0, 1, 0, 1)), (4, 96, 57, 57))
 both("copy pad reflect 1x64x128x128", partial(F.pad, pad=(1, 1, 1, 1), mode="reflect"), (1, 64, 128, 128))
 forward("copy pad replicate 8x80x400", partial(F.pad, pad=(2, 2), mode="replicate"), (8, 80, 400))
 both("copy unfold 2x32x32x32", partial(F.unfold, kernel_size=3, padding=1), (2, 32, 32, 32))
+both("copy patches 32x7x336", lambda x: x.unfold(-1, 16, 8).contiguous(), (32, 7, 336))
 
 both("index rows 20000 of 2708x64", lambda x, i: x[i], (2708, 64), integers(2708, 20_000))
 both("index pairs 512 of 512x1000", lambda x, i, j: x[i, j], (512, 1000), integers(512, 512), integers(1000, 512))
@@ -58,6 +66,12 @@ both(
     lambda x, i: x.new_zeros(2708, 64).index_add_(0, i, x),
     (20_000, 64),
     integers(2708, 20_000),
+)
+both(
+    "index largest message 20000x64",
+    lambda x, i: x.new_zeros(2708, 64).scatter_reduce(0, i.expand(-1, 64), x, "amax", include_self=False),
+    (20_000, 64),
+    integers(2708, 20_000, 1),
 )
 forward(
     "index scatter_add 256x1000",

@@ -34,6 +34,10 @@ def rotary(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tenso
     return x * cos + torch.cat([-second, first], dim=-1) * sin
 
 
+def rotary_complex(x: torch.Tensor, turns: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(torch.view_as_complex(x) * torch.view_as_complex(turns))
+
+
 def rotary_pairs(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
     even, odd = x[..., ::2], x[..., 1::2]
     return torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1).flatten(-2)
@@ -55,6 +59,7 @@ both("elementwise masked_fill 8x4x128x128", lambda x, m: x.masked_fill(m, -1e4),
 both("elementwise rotary 1x16x256x64", rotary, (1, 16, 256, 64), fixed(256, 64), fixed(256, 64))
 both("elementwise rms norm by hand 128x2048", rms_norm, (128, 2048), weight(2048))
 forward("elementwise rotary pairs 1x16x256x64", rotary_pairs, (1, 16, 256, 64), fixed(256, 32), fixed(256, 32))
+both("elementwise rotary complex 4x256x8x64", rotary_complex, (4, 256, 8, 32, 2), fixed(256, 1, 32, 2))
 forward("elementwise pixels 224x224x3", lambda x, mean: x - mean, (224, 224, 3), (3,))
 forward("elementwise box corners 300x300x2", lambda a, b: torch.max(a[:, None, :2], b[:, :2]), (300, 4), (300, 4))
 forward("elementwise compare 512x512", lambda x: x > 0, (512, 512))
@@ -95,9 +100,12 @@ for add, function, x, dim in [
 forward("reduce bfloat16 sum 512x768 dim 0", lambda x: x.sum(0), brain_floats(512, 768))
 forward("reduce count of flags 512x512", torch.sum, flags(512, 512))
 forward("reduce any nan 512x512", lambda x: x.isnan().any(), (512, 512))
+backward("reduce transmittance 1024x64", lambda x: x.cumprod(1), lambda rng: fixed(1024, 64)(rng).value)
 forward("reduce positions 32x512", lambda mask: mask.cumsum(1), flags(32, 512))
 
 forward("sort vocabulary 1x32000", partial(torch.sort, descending=True), distinct(1, 32000))
+forward("sort median 256x1001", lambda x: x.median(1), distinct(256, 1001))
+forward("sort search 1024x128 in 64", torch.searchsorted, lambda rng: weight(1024, 64)(rng).sort().values, (1024, 128))
 forward("sort rows 256x100", torch.sort, distinct(256, 100))
 forward("sort topk 50 of 4x50257", partial(torch.topk, k=50), distinct(4, 50257))
 forward("sort topk 5 of 256x1000", partial(torch.topk, k=5), distinct(256, 1000))

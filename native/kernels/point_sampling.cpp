@@ -1,9 +1,11 @@
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/resampling.h"
 #include "runtime/memory.h"
 #include "runtime/threads.h"
 #include "simd/floats.h"
+#include "simd/math.h"
 
 namespace danlu {
 namespace {
@@ -61,7 +63,65 @@ class SamplePoints final : public Kernel {
   PointSampling shape_;
 };
 
+template <class T>
+class NearestPoints final : public Kernel {
+ public:
+  explicit NearestPoints(const PointSampling& shape) : shape_(shape) {}
+
+  int64_t cost() const override { return shape_.batch * shape_.points * (shape_.channels + 2); }
+
+  void run(Arguments arguments) const override {
+    const auto [batch, channels, height, width, points] = shape_;
+    const int64_t blocks = (points + kBlock - 1) / kBlock;
+    parallel_for(batch * blocks, (1 << 15) / (std::min(kBlock, points) + 1) / (channels + 2) + 1,
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t task = begin; task < end; ++task)
+                     sample(arguments, task / blocks, task % blocks * kBlock);
+                 });
+  }
+
+ private:
+  static constexpr int64_t kBlock = 4096;  // points
+  using Whole = simd::Integer<T>;
+
+  void sample(Arguments arguments, int64_t image, int64_t first) const {
+    const auto [batch, channels, height, width, points] = shape_;
+    const int64_t count = std::min(kBlock, points - first), start = image * points + first;
+    const T *columns = arguments[1].as<T>() + start, *rows = arguments[2].as<T>() + start;
+    Whole places[kBlock], found[kBlock];  // A point outside reads the first pixel, and is then cleared.
+    for (int64_t i = 0; i < count; i += simd::kLanes<T>) {
+      const int64_t n = std::min<int64_t>(simd::kLanes<T>, count - i);
+      const auto x = simd::round(simd::read(columns + i, n)), y = simd::round(simd::read(rows + i, n));
+      const auto inside = (x >= 0) & (x < static_cast<T>(width)) & (y >= 0) & (y < static_cast<T>(height));
+      const auto row = simd::convert<Whole>(inside ? y : 0), column = simd::convert<Whole>(inside ? x : 0);
+      simd::store(found + i, inside);
+      simd::store(places + i, row * static_cast<Whole>(width) + column);
+    }
+    for (int64_t plane = image * channels; plane < (image + 1) * channels; ++plane) {
+      const T* pixels = arguments[0].as<T>() + plane * height * width;
+      T* __restrict target = arguments[3].as<T>() + plane * points + first;
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < count; ++i) {
+        asm("" : "+r"(i));  // The compiler's gathers are slower.
+        target[i] = pixels[places[i]];
+      }
+      simd::for_each_vector<T>(count, [&](int64_t i, int64_t n) DANLU_ALWAYS {
+        simd::write(target + i, simd::load(found + i) ? simd::read(target + i, n) : 0, n);
+      });
+    }
+  }
+
+  PointSampling shape_;
+};
+
 }  // namespace
+
+KernelPtr make_nearest_sampling(Dtype dtype, const PointSampling& shape) {
+  constexpr int64_t kExact = 1 << 24;  // the whole numbers that a float holds
+  if (std::max(shape.height, shape.width) > kExact || shape.height * shape.width > INT32_MAX) return nullptr;
+  if (dtype == Dtype::Float32) return std::make_unique<NearestPoints<float>>(shape);
+  return dtype == Dtype::Float64 ? std::make_unique<NearestPoints<double>>(shape) : nullptr;
+}
 
 KernelPtr make_point_sampling(Dtype dtype, const PointSampling& shape) {
   if (dtype == Dtype::Float32) return std::make_unique<SamplePoints<float>>(shape);

@@ -25,4 +25,7 @@ struct PointSampling {
 };
 KernelPtr make_point_sampling(Dtype dtype, const PointSampling& shape);
 
+// The same for the nearest pixel, with contiguous images and an output (batch, channels, points).
+KernelPtr make_nearest_sampling(Dtype dtype, const PointSampling& shape);
+
 }  // namespace danlu

@@ -66,6 +66,31 @@ KernelPtr scan_of(bool product, int64_t outer, int64_t length, int64_t inner) {
 }
 
 template <class T>
+class DiscountedSums final : public Kernel {
+ public:
+  DiscountedSums(int64_t outer, int64_t length, int64_t inner) : outer_(outer), length_(length), inner_(inner) {}
+
+  int64_t cost() const override { return outer_ * length_ * inner_; }
+
+  void run(Arguments arguments) const override {
+    const int64_t length = length_, inner = inner_;
+    const T *terms = arguments[0].as<T>(), *factors = arguments[1].as<T>();
+    T* sums = arguments[2].as<T>();
+    parallel_for(outer_ * inner, kGrain / length + 1, [=](int64_t begin, int64_t end) {
+      for (int64_t line = begin; line < end; ++line) {
+        int64_t at = (line / inner * length + length - 1) * inner + line % inner;
+        double sum = sums[at] = terms[at];
+        for (int64_t i = 1; i < length; ++i, at -= inner)
+          sums[at - inner] = sum = terms[at - inner] + factors[at] * sum;
+      }
+    });
+  }
+
+ private:
+  int64_t outer_, length_, inner_;
+};
+
+template <class T>
 class RunningExtreme final : public Kernel {
  public:
   RunningExtreme(bool largest, int64_t outer, int64_t length, int64_t inner)
@@ -125,6 +150,12 @@ KernelPtr make_scan(bool product, Dtype dtype, int64_t outer, int64_t length, in
   if (dtype == Dtype::Float32) return scan_of<float, double>(product, outer, length, inner);
   if (dtype == Dtype::Float64) return scan_of<double, double>(product, outer, length, inner);
   return dtype == Dtype::Int64 ? scan_of<uint64_t, uint64_t>(product, outer, length, inner) : nullptr;
+}
+
+KernelPtr make_discounted_sums(Dtype dtype, int64_t outer, int64_t length, int64_t inner) {
+  if (outer < 1 || length < 1 || inner < 1) return nullptr;
+  if (dtype == Dtype::Float32) return std::make_unique<DiscountedSums<float>>(outer, length, inner);
+  return dtype == Dtype::Float64 ? std::make_unique<DiscountedSums<double>>(outer, length, inner) : nullptr;
 }
 
 KernelPtr make_running_extreme(bool largest, Dtype dtype, int64_t outer, int64_t length, int64_t inner) {

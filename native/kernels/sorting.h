@@ -22,6 +22,10 @@ struct Sorting {
 // Arguments: the input, then the values and their int64 positions, both (outer, count, inner).
 KernelPtr make_sorting(const Sorting& sorting);
 
+// Where the value stands that a stable sort would put at a given rank. Arguments: the input, of one of the same dtypes,
+// and in int64 a rank and the position for each line.
+KernelPtr make_ranking(Dtype dtype, int64_t outer, int64_t length, int64_t inner);
+
 // For each of a line's `count` values: how many of its `length` sorted bounds lie below it, or with `right` not above.
 struct Bisection {
   Dtype dtype;  // Float32, Float64 or Int64

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/threads.h"
+#include "simd/vector.h"
 
 namespace danlu {
 namespace {
@@ -15,6 +16,7 @@ constexpr int64_t kGrain = 1 << 15;     // elements
 constexpr int64_t kPiece = 1 << 12;     // elements that stay in L1
 constexpr int64_t kSharedRowUnit = 16;  // Threads divide a row in these, so that they seldom share a cache line.
 constexpr int64_t kLongRow = 8;         // cache lines
+constexpr int64_t kListed = 256;        // rows
 constexpr size_t kMaxAxes = 64, kMaxIndices = 64;
 
 [[noreturn]] void reject(int64_t value, const TransferIndex& index, IndexRule rule) {
@@ -57,8 +59,15 @@ inline void move(T& table, T& plain) {
 
 template <class T, TransferKind kKind>
 inline void move_adjacent(T* __restrict table, T* __restrict plain, int64_t length) {
-  if constexpr (kKind != TransferKind::Read && kKind != TransferKind::Write) {
-    for (int64_t i = 0; i < length; ++i) move<T, kKind>(table[i], plain[i]);
+  if constexpr (kKind == TransferKind::Add) {
+    for (int64_t i = 0; i < length; ++i) table[i] += plain[i];
+  } else if constexpr (kKind == TransferKind::Maximum || kKind == TransferKind::Minimum) {
+    int64_t i = 0;
+    for (; i + simd::kLanes<T> <= length; i += simd::kLanes<T>) {
+      const auto held = simd::load(table + i), offered = simd::load(plain + i);
+      simd::store(table + i, kKind == TransferKind::Maximum ? simd::max(offered, held) : simd::min(offered, held));
+    }
+    for (; i < length; ++i) move<T, kKind>(table[i], plain[i]);
   } else {
     T* to = kKind == TransferKind::Read ? plain : table;
     const T* from = kKind == TransferKind::Read ? table : plain;
@@ -127,21 +136,33 @@ void move_row(const Row& row) {
     const int64_t size = index_skip ? row.indices[0]->size : 0, stride = index_skip ? row.indices[0]->stride : 0;
     const uint64_t owners = row.owners, owner = row.owner;
     const auto margins = row.margins;
-    for (int64_t repeat = 0; repeat < repeats; ++repeat, table += table_skip, plain += plain_skip) {
-      T* chosen = table;
-      if (index_skip) {
-        const int64_t number = entry(values[repeat * index_skip], *row.indices[0], size, row.rule);
-        if (owners > 1 && owner_of(number, owners) != owner) continue;
-        chosen += number * stride;
-      }
+    const auto move_one = [&](T* there, T* here) __attribute__((always_inline)) {
       if (table_step == 1 && plain_step == 1) {
-        move_adjacent<T, kKind>(chosen, plain, length);
+        move_adjacent<T, kKind>(there, here, length);
       } else if (kKind == TransferKind::Write && table_step == 1 && plain_step == 0) {
-        std::fill_n(chosen, length, T{*plain});
+        std::fill_n(there, length, T{*here});
       } else {
-        for (int64_t i = 0; i < length; ++i) move<T, kKind>(chosen[i * table_step], plain[i * plain_step]);
+        for (int64_t i = 0; i < length; ++i) move<T, kKind>(there[i * table_step], here[i * plain_step]);
       }
-      for (const auto& [there, here] : margins) move<T, kKind>(chosen[there], plain[here]);
+      for (const auto& [in_table, in_plain] : margins) move<T, kKind>(there[in_table], here[in_plain]);
+    };
+    if (kKind == TransferKind::Read || owners == 1) {
+      for (int64_t repeat = 0; repeat < repeats; ++repeat, table += table_skip, plain += plain_skip) {
+        move_one(
+            index_skip ? table + entry(values[repeat * index_skip], *row.indices[0], size, row.rule) * stride : table,
+            plain);
+      }
+      return;
+    }
+    // This thread's rows are listed first, since a branch on each would be a coin toss.
+    for (int64_t first = 0; first < repeats; first += kListed) {
+      int64_t own[kListed], places[kListed], count = 0;
+      for (int64_t repeat = first; repeat < std::min(repeats, first + kListed); ++repeat) {
+        const int64_t number = entry(values[repeat * index_skip], *row.indices[0], size, row.rule);
+        own[count] = repeat, places[count] = repeat * table_skip + number * stride;
+        count += owner_of(number, owners) == owner;
+      }
+      for (int64_t i = 0; i < count; ++i) move_one(table + places[i], plain + own[i] * plain_skip);
     }
   }
 }

@@ -39,6 +39,8 @@ constexpr Operation kOperations[] = {
     operation<2, kRing>("mul", [](auto a, auto b) { return a * b; }),
     operation<2>(
         "complex_mul", [](auto a, auto b) { return complex_product(a, b); }, 2),
+    operation<1>(
+        "conjugate", []<class V>(V a) { return (iota<Integer<Lane<V>>>() & 1) != 0 ? -a : a; }, 2),
     operation<2>("div", [](auto a, auto b) { return a / b; }),
     operation<1, kRing>("neg", [](auto a) { return -a; }),
     operation<1, kNumbers>("abs", [](auto a) { return magnitude(a); }),

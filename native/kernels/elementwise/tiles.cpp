@@ -72,6 +72,14 @@ void copy_tile(Tile source, Tile target, int64_t rows, int64_t columns) {
     }
     return;
   }
+  if (dense_target && source.column_stride == 1 && columns >= kLanes<T> && columns <= 2 * kLanes<T>) {
+    for (const int64_t last = columns - kLanes<T>; rows > 0;
+         --rows, from += source.row_stride, to += target.row_stride) {
+      const Vec<T> first = load(from), second = load(from + last);  // They may overlap.
+      store(to, first), store(to + last, second);
+    }
+    return;
+  }
   if (dense_target && source.column_stride == 1) {
     for (int64_t r = 0; r < rows; ++r) copy_row(from + r * source.row_stride, to + r * target.row_stride, columns);
     return;

@@ -11,6 +11,7 @@ from danlu._core.devices import META
 from danlu._core.dispatch import bind
 from danlu._core.dtypes import dtype
 from danlu._core.geometry import Shape
+from danlu._core.modes import local
 from danlu._core.primitive import Elementwise, Kind, Primitive, View
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
@@ -133,6 +134,9 @@ def view_gradient(g: Tensor, view: Spec, shift: int, source: Spec) -> Tensor:
     """The gradient of `source`, given that of a `view` which starts `shift` bytes behind it in the same storage."""
     if not (view.numel and source.numel):
         return full(source.like(), 0)
+    same_bytes = not shift and view.nbytes == source.nbytes and view.is_contiguous and source.is_contiguous
+    if same_bytes and g._spec is view and not g._offset and not local.mode.interceptors:
+        return strided_view(g, source, 0)
     unit = max(view.dtype.itemsize, source.dtype.itemsize)
     anchor = shift if view.dtype.itemsize == unit else 0  # the buffer is aligned to the wider elements
     low = min(source.byte_reach[0], shift + view.byte_reach[0])

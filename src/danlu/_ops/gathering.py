@@ -264,6 +264,16 @@ def _neutral(reduce: str, dtype: dtypes.dtype) -> Any:
     return low if reduce == "amax" else high
 
 
+def _without_repeats(index: Tensor, x: Tensor, dim: int) -> tuple[Tensor, geometry.Shape]:
+    """An index that is expanded over whole rows of `x`, with size 1 there; and the shape of `x`, likewise."""
+    shape, spec = x._spec.shape, index._spec
+    if spec.ndim == len(shape) > 1 and not local.mode.interceptors:  # which may change the sizes
+        for axis in range(spec.ndim):
+            if axis != wrap_dim(dim, spec.ndim) and not spec.strides[axis] and spec.shape[axis] == shape[axis] > 1:
+                index, shape = index.narrow(axis, 0, 1), replaced(shape, axis, 1)
+    return index, shape
+
+
 @operator(inplace=True)
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
@@ -272,11 +282,19 @@ def scatter_reduce(
     reduce = {"max": "amax", "min": "amin"}.get(reduce, reduce)
     if reduce not in _SCATTERS:
         raise RuntimeError(f"reduce must be one of {', '.join(_REDUCTIONS)}, not {reduce!r}.")
-    start = input if include_self else scatter(input, dim, index, _neutral(reduce, input.dtype))
-    result = _scattered(_SCATTERS[reduce], start, dim, index, src, None)
+    lean, shape = _without_repeats(index, input, dim)
+    if include_self:
+        start = input
+    elif lean is index:
+        start = scatter(input, dim, index, _neutral(reduce, input.dtype))
+    else:
+        named = scatter(full(input._spec.like(shape, dtypes.bool), False), dim, lean, True)
+        start = input.masked_fill(named, _neutral(reduce, input.dtype))
+    unseen = not (include_self or local.mode.interceptors or start.requires_grad or src.requires_grad)
+    result = _scattered(_SCATTERS[reduce], start, dim, index, src, start if unseen else None)
     if reduce != "mean":
         return result
-    counts = scatter(full(input._spec.like(dtype=dtypes.int64), int(include_self)), dim, index, 1, reduce="add")
+    counts = scatter(full(input._spec.like(shape, dtypes.int64), int(include_self)), dim, lean, 1, reduce="add")
     rounding = None if input.dtype._differentiable else "floor"
     return result.div(counts.clamp_min(1), rounding_mode=rounding).to(input.dtype)
 

@@ -8,7 +8,8 @@ from danlu._core import dtypes
 from danlu._core.arrays import Array, ArrayModule
 from danlu._core.dispatch import bind
 from danlu._core.geometry import as_size, replaced
-from danlu._core.primitive import REALS, Primitive, require
+from danlu._core.primitive import REALS, Kind, Primitive, require
+from danlu._core.primitives import full
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.gathering import gather
@@ -16,11 +17,24 @@ from danlu._ops.lines import as_lines, lifted, positions
 from danlu._ops.registry import DANLU, METHOD, operator, publish, returns
 from danlu._ops.scans import cummax
 from danlu._ops.selection import where
-from danlu._ops.sorting import argsort, sort
+from danlu._ops.sorting import sort
 from danlu._ops.value_checks import checked
 
 _KTHVALUE, _MODE = returns("kthvalue", "values indices"), returns("mode", "values indices")
 _INTERPOLATIONS = ("linear", "lower", "higher", "midpoint", "nearest")
+
+
+class PlaceOfRank(Primitive):
+    """Where the value stands that a stable sort would put at `rank`, which has size 1 along `dim`."""
+
+    kind = Kind.ALONG
+
+    def infer(self, x: Spec, rank: Spec, *, dim: int) -> Spec:
+        require(x.dtype, REALS)
+        return rank.like()
+
+    def compute(self, xp: ArrayModule, x: Array, rank: Array, *, dim: int) -> Array:
+        return xp.take_along_axis(xp.argsort(x, dim, kind="stable"), rank, dim)
 
 
 def _filled_lines(input: Tensor, dim: int) -> tuple[Tensor, int]:
@@ -42,7 +56,8 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Any
     (x, dim), k = _filled_lines(input, dim), as_size(k)
     if not 1 <= k <= x.shape[dim]:
         raise RuntimeError(f"k is {k}, but must lie from 1 to {x.shape[dim]}, the size of dimension {dim}.")
-    return _KTHVALUE(*_chosen(input, dim, argsort(x, dim, stable=True).narrow(dim, k - 1, 1).contiguous(), keepdim))
+    rank = full(x._spec.like(replaced(x.shape, dim, 1), dtypes.int64), k - 1)
+    return _KTHVALUE(*_chosen(input, dim, bind(PlaceOfRank, (x, rank), (dim,)), keepdim))
 
 
 @operator()
@@ -107,7 +122,7 @@ def _family(prefix: str, note: str, skip_nan: bool) -> None:
         size = x.shape[dim]
         numbers = size - x.isnan().sum(dim, keepdim=True)  # sorting puts NaN after these
         rank = (numbers - 1).clamp_min(0) // 2 if skip_nan else where(numbers < size, numbers, (size - 1) // 2)
-        return pair(*_chosen(input, dim, gather(argsort(x, dim, stable=True), dim, rank), keepdim))
+        return pair(*_chosen(input, dim, bind(PlaceOfRank, (x, rank), (dim,)), keepdim))
 
     def quantile(
         input: Tensor,

@@ -31,13 +31,30 @@ def _shifted(x: Tensor, dim: int, steps: int, filler: int = 0) -> Tensor:
     return constant_pad_nd(x, [*[0, 0] * (x.ndim - 1 - dim), -steps, steps], filler)
 
 
-def _discounted_sums(g: Tensor, factors: Tensor, dim: int) -> Tensor:
-    """s[i] = g[i] + factors[i + 1] s[i + 1], by doubling. It never divides, so a factor may be zero."""
-    factors, reach = _shifted(factors, dim, 1), 1
-    while reach < g.shape[dim]:
-        g = g + factors * _shifted(g, dim, reach)
-        factors, reach = factors * _shifted(factors, dim, reach), 2 * reach
-    return g
+class DiscountedSums(Primitive):
+    """y[i] = x[i] + factors[i + 1] y[i + 1], along `dim`. Nothing is divided, so a factor may be zero."""
+
+    kind = Kind.ALONG
+
+    def infer(self, x: Spec, factors: Spec, *, dim: int) -> Spec:
+        return x.like()
+
+    def compute(self, xp: ArrayModule, x: Array, factors: Array, *, dim: int) -> Array:
+        y, links, reach = xp.moveaxis(x, dim, 0).copy(), xp.moveaxis(factors, dim, 0)[1:], 1
+        while reach < len(y):  # by doubling: links[i] is the product of the `reach` factors after i
+            y[:-reach] += links * y[reach:]
+            links, reach = links[:-reach] * links[reach:], 2 * reach
+        return xp.moveaxis(y, 0, dim)
+
+    def gradient(self, g: Tensor, factors: Tensor, y: Tensor, dim: int) -> Any:
+        # The adjoint runs the other way: s[i] = g[i] + factors[i] s[i - 1].
+        links = _shifted(reversed_view(conjugate(factors), dim), dim, -1)
+        s = flip(_discounted_sums(reversed_view(g, dim), links, dim), dim)
+        return s, _shifted(s, dim, -1) * conjugate(y)
+
+
+def _discounted_sums(x: Tensor, factors: Tensor, dim: int) -> Tensor:
+    return bind(DiscountedSums, (x, factors), (dim,))
 
 
 class _Scan(Primitive):

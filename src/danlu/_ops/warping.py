@@ -37,7 +37,8 @@ class _Ruler:
     align_corners: bool
 
     def in_pixels(self, coordinate: Tensor) -> Tensor:
-        return (coordinate + 1) / 2 * (self.size - 1) if self.align_corners else ((coordinate + 1) * self.size - 1) / 2
+        scaled = (coordinate + 1) * ((self.size - self.align_corners) / 2)
+        return scaled if self.align_corners else scaled - 0.5
 
     def padded(self, point: Tensor) -> Tensor:
         """The point inside the image that stands for `point`, unless zeros do."""
@@ -88,6 +89,18 @@ class SamplePoints(Primitive):
         return xp.moveaxis(total, -1, 1)
 
 
+class NearestPoints(SamplePoints):
+    """The same for the nearest pixel. Half-way between two, the even one counts."""
+
+    def compute(self, xp: ArrayModule, image: Array, x: Array, y: Array) -> Array:
+        bordered, batch = xp.pad(image, [(0, 0), (0, 0), (1, 1), (1, 1)]), xp.arange(len(image))[:, None, None]
+        i, j = (
+            xp.clip(xp.where(at == at, xp.rint(at), -1), -1, size).astype(xp.int64) + 1
+            for at, size in zip((y, x), image.shape[2:], strict=True)
+        )
+        return xp.moveaxis(bordered[batch, :, i, j], -1, 1)
+
+
 def _check_grid(input: Tensor, grid: Tensor, mode: str) -> None:
     rank = input.ndim - 2
     if rank not in (2, 3) or grid.ndim != input.ndim or grid.shape[0] != input.shape[0] or grid.shape[-1] != rank:
@@ -114,29 +127,13 @@ def grid_sample(
     _check_grid(input, grid, mode)
     dtype = dtypes.promote_types(require(input.dtype, FLOATS), require(grid.dtype, FLOATS))
     wide, sizes = dtypes.widened(dtype), input.shape[2:]
-    if mode == "bilinear" and len(sizes) == 2 and not (local.mode.grad and (input.requires_grad or grid.requires_grad)):
+    if mode != "bicubic" and len(sizes) == 2 and not (local.mode.grad and (input.requires_grad or grid.requires_grad)):
         rulers = [_Ruler(size, padding_mode, bool(align_corners)) for size in reversed(sizes)]
         x, y = (ruler.padded(ruler.in_pixels(grid[..., axis].to(wide))) for axis, ruler in enumerate(rulers))
-        return bind(SamplePoints, (input.to(wide), x, y)).to(dtype)
-    if mode == "nearest" and not (local.mode.grad and grid.requires_grad):
-        rulers = [_Ruler(size, padding_mode, bool(align_corners)) for size in sizes]
-        return _nearest(input, grid.detach().to(wide), rulers).to(dtype)
+        return bind(SamplePoints if mode == "bilinear" else NearestPoints, (input.to(wide), x, y)).to(dtype)
     points, rulers = grid.to(wide).flatten(1, -2), [_Ruler(size, padding_mode, bool(align_corners)) for size in sizes]
     taps = [ruler.taps(points[..., -1 - dim], mode) for dim, ruler in enumerate(rulers)]
     return sum_of_taps(input.to(wide), taps, grid.shape[1:-1]).to(dtype)
-
-
-def _nearest(image: Tensor, grid: Tensor, rulers: Sequence[_Ruler]) -> Tensor:
-    """Each point's own pixel. One that falls outside reads a border of zeros."""
-    index: Any = None
-    for dim, ruler in enumerate(rulers):
-        at = (
-            ruler.padded(ruler.in_pixels(grid[..., -1 - dim])).round().nan_to_num(-1.0).clamp(-1, ruler.size).long() + 1
-        )
-        index = at if index is None else at.add(index, alpha=ruler.size + 2)
-    table = constant_pad_nd(image, [1, 1] * len(rulers)).flatten(2)
-    found = table.gather(2, index.flatten(1).unsqueeze(1).expand(-1, image.shape[1], -1))
-    return found.view(*image.shape[:2], *grid.shape[1:-1])
 
 
 def sum_of_taps(image: Tensor, taps_by_dim: Sequence[Taps], shape: Sequence[int]) -> Tensor:

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from support import layouts
+from support.compare import assert_same
 from support.paths import assert_paths_agree, normal, threads
 
 import danlu
@@ -101,3 +102,18 @@ def test_sums_into_16_bit_floats_are_rounded_once(mode):
         total, terms = danlu.full((3, 2), 2048.0, dtype=dtype).T, danlu.ones(64, 3, dtype=dtype)
         for found in (*step(total, danlu.zeros(64, dtype=danlu.int64), terms), total):
             assert found.tolist() == [[2112] * 3, [2048] * 3]
+
+
+@pytest.mark.parametrize("reduce", ["sum", "prod", "mean", "amax", "amin"])
+@pytest.mark.parametrize("include_self", [False, True])
+def test_an_expanded_index_reduces_as_its_copy_does(reduce, include_self):
+    def results(index):
+        x, source = normal(2, 50, 20).requires_grad_(), (1 + normal(2, 3000, 20, seed=1) / 50).requires_grad_()
+        y = x.scatter_reduce(-2, index, source, reduce, include_self=include_self)
+        with danlu.no_grad():
+            untracked = x.detach().scatter_reduce(-2, index, source.detach(), reduce, include_self=include_self)
+        return y, untracked, danlu.autograd.grad(y.square().sum(), (x, source))
+
+    index = (danlu.arange(3000) * 7 % 45).view(1, -1, 1).expand(2, -1, 20)
+    with threads(3):
+        assert_same(results(index), results(index.contiguous()))

@@ -24,9 +24,12 @@ def reductions(draw):
     return x.norm(draw.randint(1, 2), dims) if name == "norm" else getattr(x, name)(dims, True) + x
 
 
-@family(60, "scans", "scans")
+@family(72, "scans", "scans")
 def scans(draw):
-    kind = draw.in_turn(("cumsum", "cumprod", "arange", "cummax", "cummin"))
+    kind = draw.in_turn(("cumsum", "cumprod", "arange", "cummax", "cummin", "discounted"))
+    if kind == "discounted":
+        x, dim = _along(draw, FLOATS, low=-1, high=1, extremes=False)
+        return x.cumprod(dim)
     if kind == "arange":
         start = draw.choice((2**63 - 400, -(2**63), 1e30, -1e300)) if draw.mood == "huge" else draw.randint(-9, 9)
         step = draw.choice((1, 3, 0.25)) * (abs(start) if isinstance(start, float) else 1)
@@ -39,9 +42,11 @@ def scans(draw):
     return result[0] if kind in ("cummax", "cummin") else result
 
 
-@family(60, "sorting", "sorting")
+@family(90, "sorting", "sorting")
 def sorting(draw):
-    (x, dim), kind = _along(draw, REALS), draw.in_turn(("stable", "unstable", "topk", "search"))
+    (x, dim), kind = _along(draw, REALS), draw.in_turn(("stable", "unstable", "topk", "search", "median", "kthvalue"))
+    if kind in ("median", "kthvalue"):
+        return (x.nanmedian(dim) if kind == "median" else x.kthvalue(draw.size(x.size(dim) or 1, 1), dim))[0]
     if kind == "search":
         values = draw.tensor((*x.shape[:-1], draw.size(40)), x.dtype if draw.chance(0.8) else danlu.int16)
         return danlu.searchsorted(x.detach().nan_to_num().sort()[0], values, right=draw.chance())

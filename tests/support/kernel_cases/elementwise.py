@@ -56,7 +56,7 @@ def copies(draw):
     x.to(target), x.clone()
 
 
-@family(30)
+@family(40, "complex_pairs")
 def complex_arithmetic(draw):
     shape, dtype = draw.shape(draw.randint(0, 4), elements=5000), draw.choice((danlu.float32, danlu.float64))
     a, b = (
@@ -68,7 +68,7 @@ def complex_arithmetic(draw):
             x.permute(*reversed(range(x.ndim))).contiguous().permute(*reversed(range(x.ndim))) if x.ndim else x
             for x in (b, a)
         )
-    return draw.in_turn((danlu.mul, danlu.add, danlu.sub))(a, b)
+    return draw.in_turn((danlu.mul, danlu.add, danlu.sub, lambda a, b: a.conj()))(a, b)
 
 
 @family(20, "regression_losses")

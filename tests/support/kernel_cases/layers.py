@@ -77,7 +77,9 @@ def resampling(draw):
     x = draw.tensor(draw.shape(dims + 2, elements=1500), dtype, leaf=mode != "grid")
     if mode == "grid":
         grid = draw.tensor((len(x), draw.size(9), draw.size(17), 2), dtype, -1.5, 1.5, leaf=False)
-        return F.grid_sample(x, grid, "bilinear", draw.choice(("zeros", "border", "reflection")), draw.chance())
+        return F.grid_sample(
+            x, grid, draw.choice(("bilinear", "nearest")), draw.choice(("zeros", "border", "reflection")), draw.chance()
+        )
     size = [draw.size(2 * n + 2, 1) for n in x.shape[2:]]
     if mode.startswith("nearest"):
         return F.interpolate(x, size, mode=mode)
@@ -107,3 +109,12 @@ def optimizer_steps(draw):
         tensors += [draw.tensor(shape, dtype, *bounds, written=True) for shape in shapes]
     numbers = [draw.uniform(0.6, 0.9) for _ in range(primitive.numbers())]
     bind(primitive, (*numbers, *tensors), (len(shapes), *options))
+
+
+@family(40, "ctc", "ctc")
+def ctc(draw):
+    times, samples, classes, labels = draw.size(40, 1), draw.size(5, 1), draw.size(20, 2), draw.size(12)
+    x = draw.tensor((times, samples, classes), draw.choice(FLOATS[2:4]), -3, 0, extremes=False)
+    targets = danlu.randint(1, classes, (samples, labels))
+    frames, counts = ([draw.randint(0, most) for _ in range(samples)] for most in (times, labels))
+    return F.ctc_loss(x, targets, frames, counts, reduction="none", zero_infinity=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from danlu._core.primitive import Call, Primitive
 from danlu._core.primitives import Add
 from danlu._devices.cpu.backend import Step, rule
+from danlu._devices.cpu.complex_pairs import on_pairs
 from danlu._devices.cpu.walks import Constant, apply_loop
 from danlu._ops import activation_primitives as activations
 from danlu._ops import arithmetic, binary, logic, regression_losses, selection, unary
@@ -63,7 +64,7 @@ _BACKWARD_LOOPS: dict[type[Primitive], tuple[str, Operands]] = {
 
 @rule(*LOOPS)
 def _from_table(call: Call) -> Step | None:
-    return apply_loop(call, *LOOPS[type(call.primitive)])
+    return apply_loop(call, *LOOPS[type(call.primitive)]) or on_pairs(call)
 
 
 @rule(activations.ActivationBackward)

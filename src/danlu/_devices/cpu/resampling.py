@@ -14,7 +14,7 @@ from danlu._devices.cpu.channel_layout import ChannelLayout, has_channels_innerm
 from danlu._native import resampling
 from danlu._ops.resampling import Resample
 from danlu._ops.resampling_taps import taps
-from danlu._ops.warping import SamplePoints
+from danlu._ops.warping import NearestPoints, SamplePoints
 
 
 @rule(Resample)
@@ -40,10 +40,13 @@ def _resample(call: Call) -> Step | None:
     return kernel and Step(kernel, [layout.input(x)], [layout.output(output)])
 
 
-@rule(SamplePoints)
+@rule(SamplePoints, NearestPoints)
 def _sample_points(call: Call) -> Step | None:
     (image, x, y), (output,) = call.inputs, call.outputs
     batch, channels, height, width = image.shape
-    kernel = resampling.sample_points(image.dtype._code, batch, channels, height, width, math.prod(x.shape[1:]))
+    nearest, points = isinstance(call.primitive, NearestPoints), math.prod(x.shape[1:])
+    kernel = resampling.sample_points(nearest, image.dtype._code, batch, channels, height, width, points)
+    if nearest:
+        return kernel and Step(kernel, [image.like(), x.like(), y.like()])
     inputs = [image.like().channels_last(), x.like(), y.like()]
     return kernel and Step(kernel, inputs, [output.stored_as(output.channels_last().strides)])

@@ -8,7 +8,7 @@ from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.reductions import lines
 from danlu._native import scans
 from danlu._ops.creation import Arange
-from danlu._ops.scans import Cummax, Cummin, Cumprod, Cumsum
+from danlu._ops.scans import Cummax, Cummin, Cumprod, Cumsum, DiscountedSums
 
 
 @rule(Cumsum, Cumprod)
@@ -16,6 +16,13 @@ def _scan(call: Call) -> Step | None:
     dense = call.outputs[0].like(dtype=dtypes.widened(call.outputs[0].dtype))
     kernel = scans.scan(isinstance(call.primitive, Cumprod), dense.dtype._code, *lines(dense, call.params["dim"]))
     return kernel and Step(kernel, [dense], [dense])
+
+
+@rule(DiscountedSums)
+def _discounted_sums(call: Call) -> Step | None:
+    dense = call.outputs[0].like(dtype=dtypes.widened(call.outputs[0].dtype))
+    kernel = scans.discounted_sums(dense.dtype._code, *lines(dense, call.params["dim"]))
+    return kernel and Step(kernel, [dense, dense], [dense])
 
 
 @rule(Cummax, Cummin)

@@ -7,6 +7,7 @@ from danlu._core.primitive import Call
 from danlu._devices.cpu.backend import Step, rule
 from danlu._devices.cpu.reductions import lines
 from danlu._native import sorting
+from danlu._ops.order_statistics import PlaceOfRank
 from danlu._ops.sorting import SearchSorted, Sort, Topk, UnstableSort
 
 _METHODS: dict[type, sorting.Method] = {
@@ -25,6 +26,16 @@ def _sort(call: Call) -> Step | None:
     method = _METHODS[type(call.primitive)]
     kernel = sorting.sort(method, dtype._code, *lines(x.like(), dim), call.params["count"], call.params["descending"])
     return kernel and Step(kernel, [x.like(dtype=dtype)], [values.like(dtype=dtype), indices])
+
+
+@rule(PlaceOfRank)
+def _rank(call: Call) -> Step | None:
+    x, rank = call.inputs
+    if x.dtype is dtypes.uint64:
+        return None
+    dense = x.like(dtype=dtypes.widened(x.dtype) if x.dtype.is_floating_point else dtypes.int64)
+    kernel = sorting.ranking(dense.dtype._code, *lines(dense, call.params["dim"]))
+    return kernel and Step(kernel, [dense, rank.like()])
 
 
 @rule(SearchSorted)

@@ -47,9 +47,13 @@ def transfer(
     every = zip(shape, zip(*[port.strides for port in ports], strict=True), strict=True)
     loops = [(size, strides) for size, strides in every if size > 1]
     may_reorder = not writes_table or sum(strides[0] == 0 for _, strides in loops) <= 1
+
+    def step_in_table(strides: tuple[int, ...]) -> int:
+        return abs(strides[0]) + sum(abs(own.stride) for own, moves in zip(choosers, strides[2:], strict=True) if moves)
+
     if may_reorder:
-        leader = int(all(strides[1] for _, strides in loops))  # the plain tensor, unless it is broadcast
-        loops.sort(key=lambda loop: -abs(loop[1][leader]))
+        plain_leads = all(strides[1] for _, strides in loops)  # unless it is broadcast
+        loops.sort(key=lambda loop: -(abs(loop[1][1]) if plain_leads else step_in_table(loop[1])))
     merged: list[tuple[int, tuple[int, ...]]] = []
     for size, strides in loops:
         joins = merged and merged[-1][1] == tuple([size * stride for stride in strides])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from danlu._core import dtypes, geometry
@@ -15,7 +15,6 @@ from danlu._devices.cpu.backend import Step, rule
 from danlu._native import elementwise
 
 _SMALL_TILE = 64  # elements; below it the cost of starting a tile outweighs its arithmetic
-_ON_PAIRS = {"add": "add", "sub": "sub", "mul": "complex_mul"}  # the loops for complex numbers
 
 
 class Constant(NamedTuple):
@@ -91,22 +90,12 @@ def walk(call: Call, loop: str, lanes: dtype, operands: Sequence[int | Constant]
     return Walk(kernel, outputs=[output], loop=loop, lanes=lanes, operands=operands)
 
 
-def _walk_pairs(call: Call, loop: str, operands: Sequence[int | Constant]) -> Step | None:
-    """Complex tensors of one dtype, as real ones with a last dimension of two. No tile parts a pair."""
-    output, specs = call.outputs[0], (*call.inputs, *call.outputs)
-    if any(spec.is_number or spec.dtype is not output.dtype for spec in specs) or output.dtype.itemsize < 8:
-        return None
-    real = output.dtype.to_real()
-    pairs = [Spec((*x.shape, 2), (*[2 * stride for stride in x.strides], 1), real, x.device) for x in specs]
-    return Step(walk(replace(call, inputs=tuple(pairs[:-1])), loop, real, operands, pairs[-1]).kernel)
-
-
 def apply_loop(call: Call, loop: str, operands: Sequence[int | Constant] | None = None) -> Step | None:
     """The step for an elementwise primitive whose operands, by default all its inputs in order, suit `loop`."""
     specs = [spec for spec in call.inputs if spec is not None]
     common = call.operand_dtypes[-1]
     if common is None or any(spec.dtype.is_complex for spec in specs):
-        return _walk_pairs(call, _ON_PAIRS[loop], operands or (0, 1)) if loop in _ON_PAIRS else None
+        return None
     lanes = dtypes.widened(common)
     if lanes.itemsize < 4 and not elementwise.has_loop(loop, lanes._code):
         # Small integers work in int32 lanes. An operand of another dtype would not wrap round to theirs first.

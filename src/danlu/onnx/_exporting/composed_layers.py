@@ -15,6 +15,7 @@ from danlu._ops import convolution, cross_entropy, regression_losses
 from danlu._ops.attention import Attention, DroppingAttention, Options
 from danlu._ops.dropout import Dropout
 from danlu._ops.norm_primitives import BatchNorm, LayerNorm, Scheme
+from danlu._ops.order_statistics import PlaceOfRank
 from danlu._ops.patches import Col2Im, Im2Col, Patches
 from danlu._ops.pooling import AveragePool, MaxPool, MaxPoolIndices
 from danlu._ops.pooling_windows import Adaptive, Sliding, Windows
@@ -24,7 +25,7 @@ from danlu._ops.regions import Binning, Cut, RegionAverage
 from danlu._ops.resampling import Resample
 from danlu._ops.resampling_taps import Axis, taps
 from danlu._ops.sparse.products import SparseProduct
-from danlu._ops.warping import SamplePoints, linear_taps, sum_of_taps
+from danlu._ops.warping import NearestPoints, SamplePoints, linear_taps, sum_of_taps
 from danlu.onnx._exporting.composed import composes
 from danlu.onnx._exporting.sizes import roots_of
 
@@ -236,6 +237,16 @@ def _bags(opset: int, rows: Tensor, columns: Tensor, values: Tensor, x: Tensor, 
 @composes(SamplePoints)
 def _sampled(opset: int, image: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return sum_of_taps(image, [linear_taps(at.flatten(1)) for at in (y, x)], x.shape[1:])
+
+
+@composes(NearestPoints)
+def _nearest(opset: int, image: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return sum_of_taps(image, [[(at.flatten(1).round(), danlu.ones_like(at.flatten(1)))] for at in (y, x)], x.shape[1:])
+
+
+@composes(PlaceOfRank)
+def _place_of_rank(opset: int, x: Tensor, rank: Tensor, *, dim: int) -> Tensor:
+    return x.argsort(dim, stable=True).gather(dim, rank)
 
 
 @composes(RegionAverage)
