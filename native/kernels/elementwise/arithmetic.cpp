@@ -29,7 +29,8 @@ template <Vector V>
 DANLU_INLINE V complex_product(V a, V b) {
   return [&]<int... I>(std::integer_sequence<int, I...>) {
     const V real = __builtin_shufflevector(b, b, (I & ~1)...), imaginary = __builtin_shufflevector(b, b, (I | 1)...);
-    return a * real + __builtin_shufflevector(a, a, (I ^ 1)...) * imaginary * V{Lane<V>(I % 2 ? 1 : -1)...};
+    const V straight = a * real, crossed = __builtin_shufflevector(a, a, (I ^ 1)...) * imaginary;
+    return fma(crossed, V{Lane<V>(I % 2 ? 1 : -1)...}, straight);
   }(std::make_integer_sequence<int, kLanesOf<V>>{});
 }
 
@@ -37,8 +38,7 @@ constexpr Operation kOperations[] = {
     operation<2, kRing>("add", [](auto a, auto b) { return a + b; }),
     operation<2, kRing>("sub", [](auto a, auto b) { return a - b; }),
     operation<2, kRing>("mul", [](auto a, auto b) { return a * b; }),
-    operation<2>(
-        "complex_mul", [](auto a, auto b) { return complex_product(a, b); }, 2),
+    operation<2>("complex_mul", [](auto a, auto b) { return complex_product(a, b); }),
     operation<1>(
         "conjugate", []<class V>(V a) { return (iota<Integer<Lane<V>>>() & 1) != 0 ? -a : a; }, 2),
     operation<2>("div", [](auto a, auto b) { return a / b; }),
