@@ -206,11 +206,14 @@ void workers_use_the_callers_rounding_mode() {
   });
 }
 
+// No other thread starts or allocates during a fork, or AddressSanitizer may leave its heap locked in the child.
 void a_forked_child_gets_workers_of_its_own() {
-  std::atomic<bool> stop = false;
+  std::atomic<bool> started = false, stop = false;
   std::thread busy([&] {
-    while (!stop) ranges_of(100, 1);
+    on_all_threads([] {});
+    for (started = true; !stop;) parallel_for(100, 1, [](int64_t, int64_t) { std::this_thread::yield(); });
   });
+  while (!started) std::this_thread::yield();
   for (int round = 0; round < 10; ++round) {
     const pid_t child = fork();
     if (child == 0) {
