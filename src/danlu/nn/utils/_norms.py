@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import danlu
-from danlu import linalg
 from danlu._core.tensor import Tensor
 from danlu.nn import functional as F
 from danlu.nn.modules.conv import _ConvTransposeNd
@@ -19,19 +18,6 @@ def shaped_tensor(module: Module, name: str) -> Tensor:
     if is_lazy(tensor):
         raise ValueError(f"{module._get_name()}.{name} has no shape yet. Run the module on one batch first.")
     return tensor
-
-
-def slice_norms(weight: Tensor, dim: int) -> Tensor:
-    """The norm of each slice along `dim`, shaped to broadcast. -1 stands for the norm of the whole."""
-    if dim == -1:
-        return linalg.vector_norm(weight)
-    others = [other for other in range(weight.ndim) if other != dim % weight.ndim]
-    return linalg.vector_norm(weight, dim=others, keepdim=True) if others else weight.abs()
-
-
-def with_norms(direction: Tensor, norms: Tensor, dim: int) -> Tensor:
-    """`direction`, with each slice scaled to its entry of `norms`."""
-    return direction * (norms / slice_norms(direction, dim))
 
 
 def output_dim(module: Module) -> int:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import danlu
 from danlu import linalg
 from danlu._core.tensor import Tensor
+from danlu._ops.renorm import _weight_norm, norm_except_dim
 from danlu.nn import functional as F
 from danlu.nn.modules.module import Module
 from danlu.nn.utils import _norms
@@ -126,10 +127,10 @@ class _WeightNorm(Module):
         self.dim = -1 if dim is None else dim
 
     def forward(self, weight_g: Tensor, weight_v: Tensor) -> Tensor:
-        return _norms.with_norms(weight_v, weight_g, self.dim)
+        return _weight_norm(weight_v, weight_g, self.dim)
 
     def right_inverse(self, weight: Tensor) -> tuple[Tensor, Tensor]:
-        return _norms.slice_norms(weight, self.dim), weight
+        return norm_except_dim(weight, 2, self.dim), weight
 
 
 def weight_norm(module: _M, name: str = "weight", dim: int | None = 0) -> _M:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from danlu._core.tensor import Tensor
+from danlu._ops.renorm import _weight_norm, norm_except_dim
 from danlu.nn.modules.module import Module
 from danlu.nn.parameter import Parameter
-from danlu.nn.utils._norms import shaped_tensor, slice_norms, with_norms
+from danlu.nn.utils._norms import shaped_tensor
 from danlu.nn.utils._recomputed import refuse_second, take_hook
 
 __all__ = ["WeightNorm", "remove_weight_norm", "weight_norm"]
@@ -25,7 +26,7 @@ class WeightNorm:
     def apply(module: Module, name: str, dim: int | None) -> WeightNorm:
         refuse_second(module, WeightNorm, name)
         hook, weight = WeightNorm(name, dim), shaped_tensor(module, name).detach()
-        module.register_parameter(f"{name}_g", Parameter(slice_norms(weight, hook.dim)))
+        module.register_parameter(f"{name}_g", Parameter(norm_except_dim(weight, 2, hook.dim)))
         module.register_parameter(f"{name}_v", Parameter(weight))
         delattr(module, name)
         hook(module, ())
@@ -33,7 +34,7 @@ class WeightNorm:
         return hook
 
     def compute_weight(self, module: Module) -> Tensor:
-        return with_norms(getattr(module, f"{self.name}_v"), getattr(module, f"{self.name}_g"), self.dim)
+        return _weight_norm(getattr(module, f"{self.name}_v"), getattr(module, f"{self.name}_g"), self.dim)
 
     def __call__(self, module: Module, inputs: Any) -> None:
         setattr(module, self.name, self.compute_weight(module))
