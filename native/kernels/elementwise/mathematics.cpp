@@ -147,12 +147,27 @@ Vec<float> remainder(Vec<float> a, Vec<float> b) {
   return (b < 0 ? -rest : rest) < 0 ? rest + b : rest;
 }
 
+// A quotient of floats that lies just below a whole number may round up to it, but not in float64 while it is short.
+Vec<float> floor_divide(Vec<float> a, Vec<float> b) {
+  const Vec<float> quotient = in_float64([](auto x, auto y) { return floor(x / y); }, a, b);
+  const Vec<float> behind_zero = ((a != 0) & (a * b < 0)) ? all<Vec<float>>(-1) : quotient;
+  return b == 0 ? quotient : abs(a) == kInfinity<float> ? a - a : abs(b) == kInfinity<float> ? behind_zero : quotient;
+}
+
+Vec<float> whole_quotient(Vec<float> a, Vec<float> b) { return trunc(a / b); }
+
+// An infinity counts even beside NaN.
+Vec<float> hypot(Vec<float> a, Vec<float> b) {
+  const Vec<float> length = in_float64([](auto x, auto y) { return sqrt(x * x + y * y); }, a, b);
+  return ((abs(a) == kInfinity<float>) | (abs(b) == kInfinity<float>)) ? broadcast(kInfinity<float>) : length;
+}
+
 Vec<float> cosine_from_sine(Vec<float> x) { return sqrt((1 - x) * (1 + x)); }
 
 constexpr Operation kOperations[] = {
-    operation<2, kIntegers>(
+    operation<2, kFloat32 | kIntegers>(
         "floor_divide", [](auto a, auto b) { return floor_divide(a, b); }, kTranscendental),
-    operation<2, kIntegers>(
+    operation<2, kFloat32 | kIntegers>(
         "trunc_divide", [](auto a, auto b) { return whole_quotient(a, b); }, kTranscendental),
     operation<2, kFloat32 | kIntegers>(
         "fmod", [](auto a, auto b) { return fmod(a, b); }, kTranscendental),
@@ -172,6 +187,9 @@ constexpr Operation kOperations[] = {
         "asin", [](auto x) { return atan2(x, cosine_from_sine(x)); }, kTranscendental),
     operation<1, kFloat32>(
         "acos", [](auto x) { return atan2(cosine_from_sine(x), x); }, kTranscendental),
+    operation<2, kFloat32>(
+        "hypot", [](auto a, auto b) { return hypot(a, b); }, kTranscendental),
+    operation<2, kFloat32>("copysign", [](auto a, auto b) { return copysign(a, b); }),
     operation<1>("reciprocal", [](auto x) { return 1 / x; }),
     operation<1>("sqrt", [](auto x) { return sqrt(x); }),
     operation<1>("rsqrt", [](auto x) { return rsqrt(x); }),

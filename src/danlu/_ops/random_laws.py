@@ -153,7 +153,10 @@ def categories(stream: Stream, out: Array, like: Spec, weights: Array, replaceme
     speeds = weights / exponential(stream, np.empty(weights.shape), like, 1.0, None).astype(weights.dtype)
     if out.shape[-1] == 1:
         return speeds.argmax(-1, keepdims=True)
-    return np.argsort(-speeds, -1, kind="stable")[..., : out.shape[-1]]
+    if 4 * (count := out.shape[-1]) > speeds.shape[-1] or (np.count_nonzero(speeds, -1) < count).any():
+        return np.argsort(-speeds, -1, kind="stable")[..., :count]
+    first = np.argpartition(speeds, -count, -1)[..., -count:]
+    return np.take_along_axis(first, np.argsort(-np.take_along_axis(speeds, first, -1), -1), -1)
 
 
 def _search_rows(ascending: Array, values: Array) -> Array:

@@ -36,9 +36,11 @@ def _distinct(input: Tensor, dim: int | None, *, sort: bool, inverse: bool, coun
     axis, size = along(x, dim or 0)
     rows = x.detach().movedim(axis, 0).reshape(size, math.prod(x.shape) // max(size, 1))
     if sort:
-        order = argsort(rows[:, 0]) if rows.shape[1] == 1 else bind(RowOrder, (rows,))
+        order = argsort(rows[:, 0], stable=True) if rows.shape[1] == 1 else bind(RowOrder, (rows,))
         rows = index_select(rows, 0, order)
-    begins = constant_pad_nd((rows[1:] != rows[:-1]).any(1), (min(size, 1), 0), True)  # whether a row begins a run
+    changes = rows[1:] != rows[:-1]
+    changes = changes[:, 0] if rows.shape[1] == 1 else changes.any(1)
+    begins = constant_pad_nd(changes, (min(size, 1), 0), True)  # whether a row begins a run
     firsts = begins.nonzero().view(-1)
     results = [index_select(x, axis, order[firsts] if sort else firsts)]
     if inverse:

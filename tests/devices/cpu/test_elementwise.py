@@ -158,6 +158,13 @@ def test_remainders_are_exact(primitive, scale):
         np.testing.assert_array_equal(values(on_kernel(primitive, (a, b))), values(on_numpy(primitive, (a, b))))
 
 
+@pytest.mark.parametrize("scale", [1, 1e3, 1e5])
+def test_a_quotient_just_below_a_whole_number_is_rounded_down(scale):
+    inputs = ((random(4099) * scale).round() * (b := random(4099, seed=1)), b)
+    found, expected = (values(run(arithmetic.FloorDivide, inputs)) for run in (on_kernel, on_numpy))
+    np.testing.assert_array_equal(found, expected)
+
+
 def test_angles_keep_the_signs_of_zeros():
     y, x = danlu.tensor([0.0, -0.0, 0.0, -0.0]), danlu.tensor([0.0, 0.0, -0.0, -0.0])
     assert values(on_kernel(binary.Atan2, (y, x))).tobytes() == values(on_numpy(binary.Atan2, (y, x))).tobytes()
