@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from harness import hold
 
-from cases import convolutions, layers, movement, pointwise, products, training  # noqa: F401 (they fill CASES)
+from cases import convolutions, layers, movement, numerics, pointwise, products, training  # noqa: F401 (fill CASES)
 from cases.case import CASES
 
 SAMPLE = 4096  # values of each result that are compared

@@ -139,6 +139,7 @@ FUNCTIONS = {
     "samples": lambda x: F.grid_sample(x[:, None], x.unflatten(2, (2, 2)), align_corners=False),
     "a size that is 1 in the example": lambda x: (x[1:] + x[:1]).flatten(0, 1).flip(0),
     "repeats by values": lambda x: x.repeat_interleave((x[0, :, 0] > 0).long() * 2 + 1, 1),
+    "exact distances": lambda x: danlu.cdist(x, x + 1, p=1) + danlu.cdist(x, x + 1),
     "distances": lambda x: danlu.cdist(x, x + 1, compute_mode="use_mm_for_euclid_dist"),
     "medians": lambda x: (x.median(), danlu.addbmm(x[0, :1], x.mT, x)),
     "divergences": lambda x: (F.binary_cross_entropy(x.sigmoid(), x.cos().abs()), danlu.xlogy(x.relu(), x.relu())),

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from danlu._core import dtypes
-from danlu._core.primitive import FLOATS, require
+from collections.abc import Sequence
+
+from danlu._core import dtypes, geometry
+from danlu._core.arrays import Array, ArrayModule
+from danlu._core.dispatch import bind
+from danlu._core.primitive import FLOATS, Primitive, require
+from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.joining import cat
 from danlu._ops.linalg.matrices import times
@@ -16,7 +21,42 @@ _PRODUCT_FROM = {
     "use_mm_for_euclid_dist": 0,
     "donot_use_mm_for_euclid_dist": float("inf"),
 }
-_BLOCK = 1 << 22  # how many differences exist at once, without gradients
+_BLOCK = 1 << 22  # how many differences exist at once
+
+
+def _rows_at_once(others: int) -> int:
+    return max(1, _BLOCK // max(others, 1))
+
+
+class AllDistances(Primitive):
+    """y[i, j] = the p-norm of a[i] - b[j], for p of 1 or 2. The differences are never all stored."""
+
+    node_name = "CdistBackward0"
+
+    def infer(self, a: Spec, b: Spec, *, p: int) -> Spec:
+        return a.like((*geometry.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]))
+
+    def compute(self, xp: ArrayModule, a: Array, b: Array, *, p: int) -> Array:
+        step = _rows_at_once(b.size)
+        gaps = (a[..., i : i + step, None, :] - b[..., None, :, :] for i in range(0, a.shape[-2] or 1, step))
+        return xp.concatenate([abs(d).sum(-1) if p == 1 else xp.sqrt((d * d).sum(-1)) for d in gaps], -2)
+
+    def gradient(
+        self, g: Tensor, a: Tensor, b: Tensor, y: Tensor, needs: Sequence[bool], p: int
+    ) -> tuple[Tensor | None, Tensor | None]:
+        if p == 1:
+            return _signed_sums(g, a, b) if needs[0] else None, _signed_sums(g.mT, b, a) if needs[1] else None
+        # The sum over j of w[i, j] (a[i] - b[j]) is taken apart into two that cancel, so float64 holds them.
+        w, a, b = (g / y.masked_fill(y == 0, float("inf"))).double(), a.double(), b.double()
+        of_a = a * w.sum(-1, keepdim=True) - times(w, b) if needs[0] else None
+        return of_a, b * w.mT.sum(-1, keepdim=True) - times(w.mT, a) if needs[1] else None
+
+
+def _signed_sums(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """The sum over j of g[i, j] sign(a[i] - b[j])."""
+    step = _rows_at_once(b.numel())
+    blocks = zip(g.unsqueeze(-2).split(step, -3), a.unsqueeze(-2).split(step, -3), strict=True)
+    return cat([times(own, (rows - b.unsqueeze(-3)).sign()).squeeze(-2) for own, rows in blocks], -2)
 
 
 def _euclidean(x1: Tensor, x2: Tensor) -> Tensor:
@@ -45,7 +85,9 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "use_mm_fo
     if x1.shape[-1] == 0 or (p == 2 and max(x1.shape[-2], x2.shape[-2]) > _PRODUCT_FROM[compute_mode]):
         wide = dtypes.widened(x1.dtype)  # the terms cancel
         return _euclidean(x1.to(wide), x2.to(wide)).to(x1.dtype)
+    if p in (1, 2):
+        return bind(AllDistances, (x1, x2), (int(p),))
     fits = x1.shape[-2] * x2.numel() <= _BLOCK
-    blocks = [x1] if fits else x1.split(max(1, _BLOCK // x2.numel()), -2)
+    blocks = [x1] if fits else x1.split(_rows_at_once(x2.numel()), -2)
     distances = [vector_norm(rows.unsqueeze(-2) - x2.unsqueeze(-3), p, -1) for rows in blocks]
     return distances[0] if fits else cat(distances, -2)

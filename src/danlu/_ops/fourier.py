@@ -55,11 +55,11 @@ class ComplexFourier(Primitive):
         return adjoint if x_spec.dtype.is_complex else adjoint.real
 
 
-def _multiplicity(like: Tensor, dim: int, length: int) -> Tensor:
-    """How many bins of the whole spectrum each bin of its half stands for, shaped to run along `dim`."""
-    bins = arange(length // 2 + 1, device=like.device)
-    counts = 1 + ((bins > 0) & (bins * 2 < length)).to(like.dtype.to_real())
-    return counts.reshape(-1, *[1] * (like.ndim - dim - 1))
+def _weighted(half: Tensor, dim: int, length: int, factor: float) -> Tensor:
+    """A half spectrum, with those bins multiplied by `factor` that stand for two of the whole."""
+    bins = arange(length // 2 + 1, device=half.device)
+    weights = 1 + (factor - 1) * ((bins > 0) & (bins * 2 < length))
+    return half * weights.to(half.dtype).reshape(-1, *[1] * (half.ndim - dim - 1))
 
 
 class RealFourier(Primitive):
@@ -75,7 +75,7 @@ class RealFourier(Primitive):
 
     def gradient_x(self, g: Tensor, x_spec: Spec, dims: Shape, norm: str) -> Any:
         length = x_spec.shape[dims[-1]]
-        return bind(InverseRealFourier, (g / _multiplicity(g, dims[-1], length),), (dims, _OPPOSITE[norm], length))
+        return bind(InverseRealFourier, (_weighted(g, dims[-1], length, 0.5),), (dims, _OPPOSITE[norm], length))
 
 
 class InverseRealFourier(Primitive):
@@ -91,7 +91,7 @@ class InverseRealFourier(Primitive):
         return _transformed(xp.fft.irfftn, x, norm, True, math.prod(sizes), s=sizes, axes=dims)
 
     def gradient_x(self, g: Tensor, dims: Shape, norm: str, length: int) -> Any:
-        return bind(RealFourier, (g,), (dims, _OPPOSITE[norm])) * _multiplicity(g, dims[-1], length)
+        return _weighted(bind(RealFourier, (g,), (dims, _OPPOSITE[norm])), dims[-1], length, 2.0)
 
 
 def resized(x: Tensor, dims: Shape, sizes: Sequence[int]) -> Tensor:

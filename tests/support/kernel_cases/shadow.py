@@ -105,7 +105,7 @@ def _values(x):
 
 def _compare(call, given, found, expected, where):
     primitive = type(call.primitive)
-    floats = [x for x in given if x.dtype.kind == "f"]
+    floats = [x for x in given if x.dtype.kind in "fc"]
     finite = all(np.isfinite(x).all() for x in floats)
     largest = max([np.abs(x[np.isfinite(x)]).max(initial=0) for x in floats], default=0)
     pointwise = rule_module(primitive) in _POINTWISE
@@ -158,6 +158,8 @@ def _zeros_are_optional(call, given):
         return not np.isfinite(given[2]).all()  # the weight of a class that is not the label
     if rule_module(type(call.primitive)) == "attention" and call.params["options"].causal:
         return not all(np.isfinite(x).all() for x in given[1:3])  # a hidden key, or its value
+    if rule_module(type(call.primitive)) == "linalg":
+        return True  # The reference solves a triangle as a whole matrix.
     return call.primitive.name.startswith("deformed")
 
 

@@ -25,6 +25,11 @@ def on_pairs(call: Call) -> Step | None:
         or any(x.is_number or x.dtype is not dtype for x in specs)
     ):
         return None
-    real = dtype.to_real()
-    *inputs, output = [Spec((*x.shape, 2), (*[2 * stride for stride in x.strides], 1), real, x.device) for x in specs]
-    return Step(walk(replace(call, inputs=tuple(inputs)), loop, real, range(len(inputs)), output).kernel)
+    real, (result,) = dtype.to_real(), call.outputs
+    # A walk would transpose an operand a pair at a time, and a copy does it in tiles.
+    read = [
+        x.like().ordered(result.order) if x.shape == result.shape and x.order != result.order else x
+        for x in call.inputs
+    ]
+    *inputs, output = [Spec((*x.shape, 2), (*[2 * s for s in x.strides], 1), real, x.device) for x in (*read, result)]
+    return Step(walk(replace(call, inputs=tuple(inputs)), loop, real, range(len(inputs)), output).kernel, read)

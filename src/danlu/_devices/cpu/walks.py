@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from danlu._core import dtypes, geometry
@@ -111,6 +111,9 @@ def apply_loop(call: Call, loop: str, operands: Sequence[int | Constant] | None 
 @rule(Copy, Cast, Fill)
 def _copy(call: Call) -> Step | None:
     source, output = call.inputs[0], call.outputs[0]
+    if source.dtype is output.dtype is dtypes.complex64 and not source.is_number:  # Its bits are an int64's.
+        source, output = (Spec(x.shape, x.strides, dtypes.int64, x.device) for x in (source, output))
+        return Step(walk(replace(call, inputs=(source,)), "copy", dtypes.int64, [0], output).kernel)
     if source.dtype.is_complex or output.dtype.is_complex:
         return None
     if source.is_number and output.dtype is dtypes.uint64:  # a kernel's numbers end at the largest int64

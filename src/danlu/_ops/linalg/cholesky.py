@@ -12,15 +12,16 @@ from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.linalg.elimination import cholesky_or_locate, substitute
-from danlu._ops.linalg.matrices import identity_like, report, solution_spec, square
+from danlu._ops.linalg.matrices import Fallible, identity_like, solution_spec, square
 from danlu._ops.linalg.solving import solve_triangular
 from danlu._ops.registry import LINALG, operator, returns
 
 
-class Cholesky(Primitive):
+class Cholesky(Fallible):
     """(L, info) with x = L L^H, from the lower triangle of x. With `check`, an x that has no such L raises."""
 
     node_name = "LinalgCholeskyExBackward0"
+    failure = "linalg.cholesky", "is not positive-definite: its leading minor of order {} is not positive"
 
     def infer(self, x: Spec, *, check: bool) -> tuple[Spec, Spec]:
         return x.like(), x.like(square(x)[0], dtypes.int32)
@@ -28,7 +29,7 @@ class Cholesky(Primitive):
     def compute(self, xp: ArrayModule, x: Array, *, check: bool) -> tuple[Array, Array]:
         factor, info = cholesky_or_locate(xp, x)
         if check:
-            report("linalg.cholesky", info, "is not positive-definite: its leading minor of order {} is not positive")
+            self.check(info)
         return factor, info
 
     def gradient_x(self, g: Tensor, y: Tensor) -> Tensor:

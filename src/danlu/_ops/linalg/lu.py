@@ -13,15 +13,16 @@ from danlu._core.tensor import Tensor
 from danlu._ops.creation import eye
 from danlu._ops.joining import cat
 from danlu._ops.linalg import elimination
-from danlu._ops.linalg.matrices import matrices, report, square, times
+from danlu._ops.linalg.matrices import Fallible, matrices, square, times
 from danlu._ops.linalg.solving import SINGULAR, solve_triangular
 from danlu._ops.registry import DANLU, LINALG, operator, returns
 
 
-class LuFactor(Primitive):
+class LuFactor(Fallible):
     """(LU, pivots, info) with x = P L U. LU holds U, and below the diagonal L, whose own diagonal is ones."""
 
     node_name = "LinalgLuFactorExBackward0"
+    failure = "linalg.lu_factor", SINGULAR
 
     def infer(self, x: Spec, *, pivot: bool, check: bool) -> tuple[Spec, Spec, Spec]:
         batch, rows, columns = matrices(x)
@@ -30,7 +31,7 @@ class LuFactor(Primitive):
     def compute(self, xp: ArrayModule, x: Array, *, pivot: bool, check: bool) -> tuple[Array, Array, Array]:
         packed, pivots, info = elimination.lu_factor(xp, x, pivot)
         if check:
-            report("linalg.lu_factor", info, SINGULAR)
+            self.check(info)
         return packed, pivots, info
 
     def gradient_x(self, g: Tensor, y: Tensor, y1: Tensor) -> Tensor:

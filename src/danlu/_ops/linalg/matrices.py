@@ -11,7 +11,7 @@ from danlu._core import geometry
 from danlu._core.arrays import Array
 from danlu._core.dispatch import bind
 from danlu._core.geometry import Shape
-from danlu._core.primitive import INEXACT, require
+from danlu._core.primitive import INEXACT, Primitive, require
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.creation import eye
@@ -87,6 +87,15 @@ def report(name: str, info: Array, problem: str) -> None:
         first = int(info.ravel().nonzero()[0][0])
         which = f"matrix {first} of the batch" if info.ndim else "the matrix"
         raise LinAlgError(f"{name}: {which} {problem.format(info.ravel()[first])}.")
+
+
+class Fallible(Primitive):
+    """Its last output is LAPACK's `info`. With the parameter `check`, one that is not zero raises."""
+
+    failure: tuple[str, str]  # the name and the problem, for `report`
+
+    def check(self, info: Array) -> None:
+        report(self.failure[0], info, self.failure[1])
 
 
 def iterated(name: str, routine: Callable[..., Any], x: Array, **options: Any) -> Any:

@@ -14,16 +14,17 @@ from danlu._core.primitive import Primitive
 from danlu._core.spec import Spec
 from danlu._core.tensor import Tensor
 from danlu._ops.linalg import elimination
-from danlu._ops.linalg.matrices import holds_vectors, report, solution_spec, square
+from danlu._ops.linalg.matrices import Fallible, holds_vectors, solution_spec, square
 from danlu._ops.registry import LINALG, operator, returns
 
 SINGULAR = "is singular: its pivot {} is zero"
 
 
-class Solve(Primitive):
+class Solve(Fallible):
     """(X, info) for A X = B. With `check`, a singular A raises."""
 
     node_name = "LinalgSolveExBackward0"
+    failure = "linalg.solve", SINGULAR
 
     def infer(self, a: Spec, b: Spec, *, check: bool) -> tuple[Spec, Spec]:
         return solution_spec(a, b), a.like(a.shape[:-2], dtypes.int32)
@@ -31,7 +32,7 @@ class Solve(Primitive):
     def compute(self, xp: ArrayModule, a: Array, b: Array, *, check: bool) -> tuple[Array, Array]:
         x, info = elimination.solve_or_locate(xp, a, b)
         if check:
-            report("linalg.solve", info, SINGULAR)
+            self.check(info)
         return x, info
 
     def gradient(self, g: Tensor, a: Tensor, y: Tensor, needs: Sequence[bool]) -> tuple[Tensor | None, Tensor]:
@@ -44,10 +45,11 @@ def solved(a: Tensor, b: Tensor) -> Tensor:
     return bind_several(Solve, (a, b), (False,))[0]
 
 
-class Inverse(Primitive):
+class Inverse(Fallible):
     """(the inverse of x, info). With `check`, a singular x raises."""
 
     node_name = "LinalgInvExBackward0"
+    failure = "linalg.inv", SINGULAR
 
     def infer(self, x: Spec, *, check: bool) -> tuple[Spec, Spec]:
         return x.like(), x.like(square(x)[0], dtypes.int32)
@@ -55,7 +57,7 @@ class Inverse(Primitive):
     def compute(self, xp: ArrayModule, x: Array, *, check: bool) -> tuple[Array, Array]:
         y, info = elimination.solve_or_locate(xp, x, xp.eye(x.shape[-1], dtype=x.dtype))
         if check:
-            report("linalg.inv", info, SINGULAR)
+            self.check(info)
         return y, info
 
     def gradient_x(self, g: Tensor, y: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from danlu._core.dispatch import bind
 from danlu._core.tensor import Tensor
 from danlu._ops import convolution, cross_entropy, regression_losses
 from danlu._ops.attention import Attention, DroppingAttention, Options
+from danlu._ops.distance_matrix import AllDistances
 from danlu._ops.dropout import Dropout
 from danlu._ops.norm_primitives import BatchNorm, LayerNorm, Scheme
 from danlu._ops.order_statistics import PlaceOfRank
@@ -232,6 +233,12 @@ def _cross_entropy(
 @composes(SparseProduct)
 def _bags(opset: int, rows: Tensor, columns: Tensor, values: Tensor, x: Tensor, *, height: int) -> Tensor:
     return x.new_zeros((height, x.shape[1])).index_add(0, rows, x[columns] * values[:, None])
+
+
+@composes(AllDistances)
+def _distances(opset: int, a: Tensor, b: Tensor, *, p: int) -> Tensor:
+    gaps = a.unsqueeze(-2) - b.unsqueeze(-3)
+    return gaps.abs().sum(-1) if p == 1 else gaps.square().sum(-1).sqrt()
 
 
 @composes(SamplePoints)

@@ -1,0 +1,17 @@
+// The distance from each row of one matrix to each column of another, summed from the differences themselves.
+#pragma once
+
+#include "runtime/kernel.h"
+
+namespace danlu {
+
+struct Distances {
+  Dtype dtype;  // Float32 or Float64
+  int64_t batch, rows, columns, depth;
+  bool euclidean;  // or else the sum of magnitudes
+};
+
+// Takes (batch, rows, depth) and (batch, depth, columns), and gives (batch, rows, columns). All are contiguous.
+KernelPtr make_distances(const Distances& distances);
+
+}  // namespace danlu
