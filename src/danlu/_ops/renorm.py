@@ -39,4 +39,5 @@ def norm_except_dim(v: Tensor, pow: int = 2, dim: int = 0) -> Tensor:
 @operator(DANLU)
 def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
     """`v`, with each slice along `dim` scaled to the length that `g` holds for it."""
-    return v * (g / _slice_norms(v, 2, dim))
+    norms = _slice_norms(v, 2, dim)
+    return v * ((g.reshape(norms.shape) if g.numel() == norms.numel() else g) / norms)

@@ -12,5 +12,5 @@ RECORDS = [
         errors=[S(T(3), 2, 0, 1), S(T(2, 2), 0, 0, 1)],
     ),
     Op("norm_except_dim", [S(T(4, 3)), S(T(2, 3, 4), 1, 1), S(T(2, 3, 4), 2, 2), S(T(2, 3), 2, -1), S(T(3))], DOUBLES),
-    Op("_weight_norm", [S(T(4, 3), T(4, 1)), S(T(2, 3, 4), T(1, 3, 1), 1)], DOUBLES),
+    Op("_weight_norm", [S(T(4, 3), T(4, 1)), S(T(2, 3, 4), T(1, 3, 1), 1), S(T(3, 3), T(3))], DOUBLES),
 ]
