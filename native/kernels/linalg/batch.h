@@ -18,7 +18,10 @@ inline int64_t count_of(const Systems& s) {
 template <class T>
 Matrix<T> matrix_at(const Argument& operand, const Systems& s, const std::vector<int64_t>& strides, int64_t item) {
   const T* data = operand.as<T>();
-  for (size_t dim = s.batch.size(); dim > 1; item /= s.batch[--dim]) data += item % s.batch[dim - 1] * strides[dim - 1];
+  for (int dim = static_cast<int>(s.batch.size()) - 1; dim > 0; --dim) {
+    data += item % s.batch[dim] * strides[dim];
+    item /= s.batch[dim];
+  }
   return {data + item * strides[0], strides.end()[-2], strides.back()};
 }
 

@@ -54,7 +54,8 @@ class Eliminating final : public Kernel {
   void work(const Bench& bench, Arguments arguments, int64_t item) const {
     using enum Elimination;
     const int64_t n = s_.rows, sides = s_.sides;
-    const Matrix<T> a = matrix_at<T>(arguments[task_ == SolveCholesky], s_, s_.a_strides, item);
+    const int a_at = task_ == SolveCholesky ? 1 : 0, b_at = 1 - a_at;
+    const Matrix<T> a = matrix_at<T>(arguments[a_at], s_, s_.a_strides, item);
     if (task_ == Cholesky) return cholesky(bench, a, arguments, item);
     if (task_ == Lu || task_ == Determinant || task_ == LogDeterminant) return factorise(bench, a, arguments, item);
 
@@ -66,7 +67,7 @@ class Eliminating final : public Kernel {
       std::fill_n(bench.x.data, n * bench.x.stride, T{0});
       for (int64_t i = 0; i < n; ++i) bench.x[i][i] = 1;
     } else {
-      const Matrix<T> b = matrix_at<T>(arguments[task_ != SolveCholesky], s_, s_.b_strides, item);
+      const Matrix<T> b = matrix_at<T>(arguments[b_at], s_, s_.b_strides, item);
       copy(bench.x.data, bench.x.stride, b, n, sides, true);
     }
     if (task_ == SolveTriangular) {

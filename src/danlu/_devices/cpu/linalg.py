@@ -37,6 +37,7 @@ def _eliminate(call: Call) -> Step | Runner | None:
     inputs = [in_dtype(spec, real) for spec in call.inputs]
     a, b = (inputs[1], inputs[0]) if task is Task.SOLVE_CHOLESKY else (inputs[0], inputs[-1])
     batch = geometry.broadcast(a.shape[:-2], b.shape[:-2])
+    # Where b has the larger batch, the kernel would repeat its work, and write more of `info` than there is.
     factors_again = task is Task.SOLVE and math.prod(batch) != math.prod(a.shape[:-2])
     if not (a.numel and b.numel and params.get("pivot", True)) or factors_again:
         return None
