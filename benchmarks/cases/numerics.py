@@ -45,5 +45,5 @@ backward("linalg log determinant 48x48", lambda x: linalg.slogdet(x)[1], covaria
 both("linalg solve 64x8x8", linalg.solve, covariances(64, 8), (64, 8, 1))
 backward("linalg gaussian process 700", gaussian_process, covariances(700), (700, 1))
 
-forward("distances of boxes 600x40x4", partial(torch.cdist, p=1), (600, 4), (40, 4))
+both("distances of boxes 600x40x4", partial(torch.cdist, p=1), (600, 4), (40, 4))
 both("distances of embeddings 256x256x128", torch.cdist, (256, 128), (256, 128))

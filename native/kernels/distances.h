@@ -14,4 +14,8 @@ struct Distances {
 // Takes (batch, rows, depth) and (batch, depth, columns), and gives (batch, rows, columns). All are contiguous.
 KernelPtr make_distances(const Distances& distances);
 
+// Their gradient: y[k, i] is the sum over j of w[j, i] times a[k, i] - b[j, k], or times its sign unless `euclidean`.
+// Takes w (batch, columns, rows), a (batch, depth, rows) and b (batch, columns, depth), and gives y in the shape of a.
+KernelPtr make_gap_sums(const Distances& distances);
+
 }  // namespace danlu

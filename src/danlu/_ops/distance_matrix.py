@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from danlu._core import dtypes, geometry
 from danlu._core.arrays import Array, ArrayModule
@@ -28,6 +28,14 @@ def _rows_at_once(others: int) -> int:
     return max(1, _BLOCK // max(others, 1))
 
 
+def _gaps(a: Array, b: Array) -> Iterator[tuple[slice, Array]]:
+    """Blocks of a's rows, each with its differences from every row of b."""
+    step = _rows_at_once(b.size)
+    for start in range(0, a.shape[-2] or 1, step):
+        rows = slice(start, start + step)
+        yield rows, a[..., rows, None, :] - b[..., None, :, :]
+
+
 class AllDistances(Primitive):
     """y[i, j] = the p-norm of a[i] - b[j], for p of 1 or 2. The differences are never all stored."""
 
@@ -37,26 +45,42 @@ class AllDistances(Primitive):
         return a.like((*geometry.broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-2]))
 
     def compute(self, xp: ArrayModule, a: Array, b: Array, *, p: int) -> Array:
-        step = _rows_at_once(b.size)
-        gaps = (a[..., i : i + step, None, :] - b[..., None, :, :] for i in range(0, a.shape[-2] or 1, step))
-        return xp.concatenate([abs(d).sum(-1) if p == 1 else xp.sqrt((d * d).sum(-1)) for d in gaps], -2)
+        return xp.concatenate([abs(d).sum(-1) if p == 1 else xp.sqrt((d * d).sum(-1)) for _, d in _gaps(a, b)], -2)
 
     def gradient(
         self, g: Tensor, a: Tensor, b: Tensor, y: Tensor, needs: Sequence[bool], p: int
     ) -> tuple[Tensor | None, Tensor | None]:
-        if p == 1:
-            return _signed_sums(g, a, b) if needs[0] else None, _signed_sums(g.mT, b, a) if needs[1] else None
-        # The sum over j of w[i, j] (a[i] - b[j]) is taken apart into two that cancel, so float64 holds them.
-        w, a, b = (g / y.masked_fill(y == 0, float("inf"))).double(), a.double(), b.double()
-        of_a = a * w.sum(-1, keepdim=True) - times(w, b) if needs[0] else None
-        return of_a, b * w.mT.sum(-1, keepdim=True) - times(w.mT, a) if needs[1] else None
+        if p == 2:
+            wide = dtypes.widened(y.dtype)  # In 16 bits the quotient overflows for close points.
+            g, a, b = g.to(wide) / y.masked_fill(y == 0, float("inf")).to(wide), a.to(wide), b.to(wide)
+        of_a = bind(GapSums, (g, a, b), (p == 1,)) if needs[0] else None
+        return of_a, bind(GapSums, (g.mT, b, a), (p == 1,)) if needs[1] else None
 
 
-def _signed_sums(g: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """The sum over j of g[i, j] sign(a[i] - b[j])."""
-    step = _rows_at_once(b.numel())
-    blocks = zip(g.unsqueeze(-2).split(step, -3), a.unsqueeze(-2).split(step, -3), strict=True)
-    return cat([times(own, (rows - b.unsqueeze(-3)).sign()).squeeze(-2) for own, rows in blocks], -2)
+class GapSums(Primitive):
+    """y[i] = the sum over j of w[i, j] (a[i] - b[j]), or of w[i, j] times that difference's signs.
+
+    As two products, a[i] sum(w[i]) - w[i] b, it would cancel to nothing for points that are close.
+    """
+
+    def infer(self, w: Spec, a: Spec, b: Spec, *, signs: bool) -> Spec:
+        return a.like((*geometry.broadcast(w.shape[:-2], a.shape[:-2], b.shape[:-2]), *a.shape[-2:]))
+
+    def compute(self, xp: ArrayModule, w: Array, a: Array, b: Array, *, signs: bool) -> Array:
+        blocks = ((w[..., rows, :, None], xp.sign(d) if signs else d) for rows, d in _gaps(a, b))
+        return xp.concatenate([(own * d).sum(-2) for own, d in blocks], -2)
+
+    def gradient_w(self, g: Tensor, a: Tensor, b: Tensor, signs: bool) -> Tensor:
+        step = _rows_at_once(b.numel())
+        gaps = (rows.unsqueeze(-2) - b.unsqueeze(-3) for rows in a.split(step, -2))
+        blocks = zip(gaps, g.unsqueeze(-1).split(step, -3), strict=True)
+        return cat([times(d.sign() if signs else d, own).squeeze(-1) for d, own in blocks], -2)
+
+    def gradient_a(self, g: Tensor, w: Tensor, signs: bool) -> Tensor | None:
+        return None if signs else g * w.sum(-1, keepdim=True)
+
+    def gradient_b(self, g: Tensor, w: Tensor, signs: bool) -> Tensor | None:
+        return None if signs else -times(w.mT, g)
 
 
 def _euclidean(x1: Tensor, x2: Tensor) -> Tensor:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from danlu._core import dtypes
 from danlu._core.dispatch import bind
 from danlu._core.primitive import FLOATS, require
 from danlu._core.spec import result_dtype
 from danlu._core.tensor import Tensor
+from danlu._ops.creation import arange
 from danlu._ops.distance_matrix import AllDistances
 from danlu._ops.entries import index_select
 from danlu._ops.registry import DANLU, FUNCTIONAL, operator
@@ -29,10 +29,12 @@ def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     """The `p`-norm of the difference of each two rows of a matrix, in the order (0, 1), (0, 2), ..., (1, 2), ..."""
     if input.ndim != 2 or p < 0:
         raise RuntimeError(f"expected a matrix and p >= 0, but the shape is {tuple(input.shape)} and p is {p}.")
-    wanted = input.new_ones((len(input), len(input)), dtype=dtypes.bool).triu(1)
+    rows = arange(len(input), device=input.device)
+    wanted = rows.unsqueeze(1) < rows
     if p in (1, 2):
         require(input.dtype, FLOATS)
-        return bind(AllDistances, (input, input), (int(p),)).masked_select(wanted)
+        square = bind(AllDistances, (input, input), (int(p),))
+        return index_select(square.flatten(), 0, wanted.flatten().nonzero().view(-1))
     first, second = wanted.nonzero(as_tuple=True)
     differences = index_select(input, 0, first) - index_select(input, 0, second)
     return differences.norm(p, 1) if input.shape[1] else differences.sum(1)
