@@ -17,6 +17,7 @@ KNOWN_FAILURES = {
     "missing": r"dequantizepacked_|image_decoder_|melweightmatrix|roialign_mode_max|scan_sum",
     "expect NumPy's random numbers": r"bernoulli|training_dropout(_default)?(_mask)?$",
     "ask for more digits than log(sum(exp)) has": r"logsoftmax_small_log_probability|sce_small_loss",
+    "expect NumPy's rounding error, 2e-7, where the exact answer and ours are 0": r"dft_inverse(_opset19)?$",
     "one unit of float16 off": r"attention_.*fp16_expanded",
     "ONNX Runtime agrees with us": r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "ONNX's comparison fails on a scalar in a sequence": r"loop16_seq_none",
