@@ -1,7 +1,9 @@
 #include "kernels/transfers.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -17,6 +19,7 @@ constexpr int64_t kPiece = 1 << 12;     // elements that stay in L1
 constexpr int64_t kSharedRowUnit = 16;  // Threads divide a row in these, so that they seldom share a cache line.
 constexpr int64_t kLongRow = 8;         // cache lines
 constexpr int64_t kListed = 256;        // rows
+constexpr int64_t kSampled = 256;  // values of an index
 constexpr size_t kMaxAxes = 64, kMaxIndices = 64;
 
 [[noreturn]] void reject(int64_t value, const TransferIndex& index, IndexRule rule) {
@@ -86,23 +89,46 @@ inline void move_adjacent(T* __restrict table, T* __restrict plain, int64_t leng
   }
 }
 
+struct Entries {
+  int64_t begin, end;
+};
+
+// One of `shares` ranges of the table that the only index chooses about equally often, judged from a sample of it.
+// A range keeps the table in the caches where the kernels before and after have it, since they divide it likewise.
+Entries share_of_entries(const int64_t* values, const Transfer& transfer, int64_t share, int64_t shares) {
+  const TransferIndex& index = transfer.indices[0];
+  std::array<int64_t, kSampled> sample;
+  for (uint32_t i = 0; i < kSampled; ++i) {
+    int64_t at = 0;
+    uint64_t fraction = i * 0x9e3779b9u;  // Of 2^32. Multiples of the golden ratio keep in step with no period.
+    for (size_t axis = 0; axis + 1 < transfer.shape.size(); ++axis) {
+      fraction = uint32_t(fraction) * uint64_t(transfer.shape[axis]);
+      at += (fraction >> 32) * index.port.strides[axis];
+    }
+    sample[i] = values[at] < 0 ? values[at] + index.size : values[at];
+  }
+  const auto bound = [&](int64_t number) -> int64_t {
+    if (number == 0 || number == shares) return number ? index.size : 0;
+    const auto nth = sample.begin() + kSampled * number / shares;
+    std::nth_element(sample.begin(), nth, sample.end());
+    return *nth;
+  };
+  return {bound(share), bound(share + 1)};
+}
+
 // The innermost loop of a walk. Where at most one index chooses whole rows, the next loop out is done in one call too.
 struct Row {
   char *table, *plain;
   int64_t length, table_step, plain_step;
   int64_t repeats = 1, table_skip = 0, plain_skip = 0;
   int64_t index_skip = 0;  // If not zero, the only index changes from one repeat to the next.
-  // Of so many threads, this is number `owner`. It leaves the rows that the index chooses for others.
-  uint64_t owners = 1, owner = 0;
+  std::optional<Entries> owned;  // Rows for which the index chooses another entry are left to other threads.
   std::span<const std::pair<int64_t, int64_t>> margins;
   IndexRule rule;
   int varying = 0;  // How many indices change along it; they are the first of these:
   const TransferIndex* indices[kMaxIndices];
   const int64_t* values[kMaxIndices];
 };
-
-// Scrambled, so that the work is even wherever the popular rows lie.
-inline uint64_t owner_of(int64_t entry, uint64_t owners) { return (uint32_t(entry / 4) * 0x9e3779b9u * owners) >> 32; }
 
 template <class T, TransferKind kKind>
 void move_row(const Row& row) {
@@ -134,7 +160,6 @@ void move_row(const Row& row) {
     const int64_t repeats = row.repeats, table_skip = row.table_skip, plain_skip = row.plain_skip;
     const int64_t index_skip = row.index_skip, *values = index_skip ? row.values[0] : nullptr;
     const int64_t size = index_skip ? row.indices[0]->size : 0, stride = index_skip ? row.indices[0]->stride : 0;
-    const uint64_t owners = row.owners, owner = row.owner;
     const auto margins = row.margins;
     const auto move_one = [&](T* there, T* here) __attribute__((always_inline)) {
       if (table_step == 1 && plain_step == 1) {
@@ -146,7 +171,7 @@ void move_row(const Row& row) {
       }
       for (const auto& [in_table, in_plain] : margins) move<T, kKind>(there[in_table], here[in_plain]);
     };
-    if (kKind == TransferKind::Read || owners == 1) {
+    if (kKind == TransferKind::Read || !row.owned) {
       for (int64_t repeat = 0; repeat < repeats; ++repeat, table += table_skip, plain += plain_skip) {
         move_one(
             index_skip ? table + entry(values[repeat * index_skip], *row.indices[0], size, row.rule) * stride : table,
@@ -155,12 +180,13 @@ void move_row(const Row& row) {
       return;
     }
     // This thread's rows are listed first, since a branch on each would be a coin toss.
+    const auto [begin, end] = *row.owned;
     for (int64_t first = 0; first < repeats; first += kListed) {
       int64_t own[kListed], places[kListed], count = 0;
       for (int64_t repeat = first; repeat < std::min(repeats, first + kListed); ++repeat) {
         const int64_t number = entry(values[repeat * index_skip], *row.indices[0], size, row.rule);
         own[count] = repeat, places[count] = repeat * table_skip + number * stride;
-        count += owner_of(number, owners) == owner;
+        count += uint64_t(number - begin) < uint64_t(end - begin);
       }
       for (int64_t i = 0; i < count; ++i) move_one(table + places[i], plain + own[i] * plain_skip);
     }
@@ -235,8 +261,9 @@ class Transfers final : public Kernel {
       const Transfer& transfer = transfers_[number];
       if (transfer.shared_axis < 0) {
         if (int64_t(number * shares / transfers_.size()) == share) walk(transfer, arguments, 0, 0, transfer.shape[0]);
-      } else if (writes_short_rows(transfer)) {
-        walk(transfer, arguments, 0, 0, transfer.shape[0], share, shares);
+      } else if (shares > 1 && writes_short_rows(transfer)) {
+        const Entries owned = share_of_entries(values_of(transfer.indices[0], arguments), transfer, share, shares);
+        walk(transfer, arguments, 0, 0, transfer.shape[0], owned);
       } else {
         const size_t axis = transfer.shared_axis;
         const int64_t size = transfer.shape[axis], unit = axis + 1 == transfer.shape.size() ? kSharedRowUnit : 1;
@@ -261,14 +288,14 @@ class Transfers final : public Kernel {
 
   // The part of a transfer in which the loop `part_axis` runs from `begin` to `end`.
   void walk(const Transfer& transfer, Arguments arguments, size_t part_axis, int64_t begin, int64_t end,
-            int64_t owner = 0, int64_t owners = 1) const {
+            std::optional<Entries> owned = {}) const {
     const size_t inner = transfer.shape.size() - 1, count = transfer.indices.size();
     int64_t sizes[kMaxAxes], counters[kMaxAxes];
     for (size_t axis = 0; axis <= inner; ++axis) sizes[axis] = transfer.shape[axis], counters[axis] = 0;
     sizes[part_axis] = end - begin;
 
     Row row;
-    row.length = sizes[inner], row.rule = rule_, row.owner = owner, row.owners = owners;
+    row.length = sizes[inner], row.rule = rule_, row.owned = owned;
     row.table_step = transfer.table.strides[inner], row.plain_step = transfer.plain.strides[inner];
     if (part_axis != inner || begin == 0) row.margins = transfer.margins;
     size_t steady = count;
