@@ -19,7 +19,7 @@ constexpr int64_t kPiece = 1 << 12;     // elements that stay in L1
 constexpr int64_t kSharedRowUnit = 16;  // Threads divide a row in these, so that they seldom share a cache line.
 constexpr int64_t kLongRow = 8;         // cache lines
 constexpr int64_t kListed = 256;        // rows
-constexpr int64_t kSampled = 256;  // values of an index
+constexpr int64_t kSampled = 256;       // values of an index
 constexpr size_t kMaxAxes = 64, kMaxIndices = 64;
 
 [[noreturn]] void reject(int64_t value, const TransferIndex& index, IndexRule rule) {
@@ -81,10 +81,14 @@ inline void move_adjacent(T* __restrict table, T* __restrict plain, int64_t leng
     }
     // A call would cost as much as a row of a few cache lines. The first and the last line overlap their neighbours,
     // whose stores are then aligned.
-    std::memcpy(to, from, 64);
+    const auto copy_line = [&](int64_t start)
+                               __attribute__((always_inline)) {  // GCC's memcpy would move 16 bytes at a time on AVX2.
+                                 for (int64_t i = 0; i < kLine; i += simd::kLanes<T>)
+                                   simd::store(to + start + i, simd::load(from + start + i));
+                               };
+    copy_line(0);
     for (int64_t i = kLine - reinterpret_cast<uintptr_t>(to) % 64 / sizeof(T); i < length; i += kLine) {
-      const int64_t start = std::min(i, length - kLine);
-      std::memcpy(to + start, from + start, 64);
+      copy_line(std::min(i, length - kLine));
     }
   }
 }
@@ -121,7 +125,7 @@ struct Row {
   char *table, *plain;
   int64_t length, table_step, plain_step;
   int64_t repeats = 1, table_skip = 0, plain_skip = 0;
-  int64_t index_skip = 0;  // If not zero, the only index changes from one repeat to the next.
+  int64_t index_skip = 0;        // If not zero, the only index changes from one repeat to the next.
   std::optional<Entries> owned;  // Rows for which the index chooses another entry are left to other threads.
   std::span<const std::pair<int64_t, int64_t>> margins;
   IndexRule rule;

@@ -58,6 +58,10 @@ class Walker final : public Kernel {
       *size = outer_shape_.back();
       outer_shape_.pop_back();
     }
+    for (int i = 0; i <= arity_ && !outer_shape_.empty(); ++i) {
+      const Port& port = ports_[i];
+      if (port.access != Access::Number) plane_steps_[i] = port.outer_strides[outer_shape_.size() - 1] * port.size;
+    }
     if (count_ > 0) choose_tiles();
   }
 
@@ -173,10 +177,17 @@ class Walker final : public Kernel {
     char *planes[kMaxInputs + 1], *corners[kMaxInputs + 1];
     int64_t column = begin % column_tiles_ * tile_columns_, row = begin / column_tiles_ % row_tiles_ * tile_rows_;
     int64_t plane = begin / (column_tiles_ * row_tiles_);
-    find_plane(arguments, plane, planes);
+    int64_t ahead = find_plane(arguments, plane, planes);
     for (int64_t tile = begin; tile < end; ++tile) {
       if (column >= columns_) column = 0, row += tile_rows_;
-      if (row >= rows_) row = 0, find_plane(arguments, ++plane, planes);
+      if (row >= rows_) {
+        row = 0, ++plane;
+        if (ahead-- == 0) {
+          ahead = find_plane(arguments, plane, planes);
+        } else {
+          for (int i = 0; i <= arity_; ++i) planes[i] += plane_steps_[i];
+        }
+      }
       for (int i = 0; i <= arity_; ++i) {
         const Port& port = ports_[i];
         corners[i] = planes[i] + (row * port.row_stride + column * port.column_stride) * port.size;
@@ -191,16 +202,19 @@ class Walker final : public Kernel {
     }
   }
 
-  void find_plane(Arguments arguments, int64_t plane, char** origins) const {
+  // Gives the number of planes that follow at even steps.
+  int64_t find_plane(Arguments arguments, int64_t plane, char** origins) const {
     for (int i = 0; i <= arity_; ++i) {
       origins[i] = ports_[i].access == Access::Number ? nullptr : arguments[ports_[i].argument].as<char>();
     }
+    const int64_t ahead = outer_shape_.empty() ? 0 : outer_shape_.back() - 1 - plane % outer_shape_.back();
     for (size_t d = outer_shape_.size(); d-- > 0; plane /= outer_shape_[d]) {
       const int64_t index = plane % outer_shape_[d];
       for (int i = 0; i <= arity_; ++i) {
         if (ports_[i].access != Access::Number) origins[i] += index * ports_[i].outer_strides[d] * ports_[i].size;
       }
     }
+    return ahead;
   }
 
   Stream read_tile(Workspace& space, int input, char* corner, int64_t rows, int64_t columns) const {
@@ -281,6 +295,7 @@ class Walker final : public Kernel {
   Loop loop_ = nullptr;      // Null for a copy.
   std::vector<Port> ports_;  // The inputs, then the output.
   std::vector<int64_t> outer_shape_;
+  int64_t plane_steps_[kMaxInputs + 1] = {};  // In bytes, along the last of `outer_shape_`.
   int64_t count_ = 1, rows_ = 1, columns_ = 1;
   int64_t tile_rows_ = 1, tile_columns_ = 1, row_tiles_ = 1, column_tiles_ = 1, grain_ = 1;
   bool single_call_ = false;
