@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <cstring>
+#include <tuple>
+#include <utility>
 
 #include "kernels/resampling.h"
 #include "runtime/memory.h"
@@ -9,6 +11,36 @@
 
 namespace danlu {
 namespace {
+
+// The columns and the rows of up to a vector of points.
+template <class T>
+class InPixels {
+ public:
+  using V = simd::Vec<T>;
+
+  explicit InPixels(const PointSampling& shape) {
+    if (!shape.align_corners) return;
+    const int corners = *shape.align_corners;
+    shift_ = 1, offset_ = corners ? 0 : -0.5;
+    across_ = T(shape.width - corners) / 2, down_ = T(shape.height - corners) / 2;
+  }
+
+  DANLU_INLINE std::pair<V, V> operator()(const T* points, int64_t count) const {
+    constexpr int kLanes = simd::kLanes<T>;
+    const V low = simd::read(points, std::min<int64_t>(2 * count, kLanes));
+    const V high = 2 * count > kLanes ? simd::read(points + kLanes, 2 * count - kLanes) : V{};
+    return [&]<int... I>(std::integer_sequence<int, I...>) {
+      return std::pair{scaled(__builtin_shufflevector(low, high, (2 * I)...), across_),
+                       scaled(__builtin_shufflevector(low, high, (2 * I + 1)...), down_)};
+    }(std::make_integer_sequence<int, kLanes>{});
+  }
+
+ private:
+  // The product is rounded, as it is where gradients are needed, so that both take the same pixel for the nearest.
+  DANLU_INLINE V scaled(V at, T scale) const { return simd::fma(at + shift_, simd::broadcast(scale), V{}) + offset_; }
+
+  T shift_ = 0, across_ = 1, down_ = 1, offset_ = 0;
+};
 
 template <class T>
 class SamplePoints final : public Kernel {
@@ -20,13 +52,16 @@ class SamplePoints final : public Kernel {
   void run(Arguments arguments) const override {
     parallel_for(shape_.batch * shape_.points, (1 << 16) / (shape_.channels + 32) + 1, [&](int64_t begin, int64_t end) {
       const int64_t channels = shape_.channels, height = shape_.height, width = shape_.width;
-      const T *columns = arguments[1].as<T>(), *rows = arguments[2].as<T>();
+      const InPixels<T> in_pixels(shape_);
+      simd::Vec<T> columns{}, rows{};
       const Scratch<T> zeros(channels);
       std::memset(zeros.data(), 0, channels * sizeof(T));
       for (int64_t point = begin, image = begin / shape_.points; point < end; ++point) {
         if (point == (image + 1) * shape_.points) ++image;
         const T* pixels = arguments[0].as<T>() + image * height * width * channels;
-        const Between x(columns[point], width), y(rows[point], height);
+        const int64_t lane = (point - begin) % simd::kLanes<T>, left = std::min<int64_t>(simd::kLanes<T>, end - point);
+        if (lane == 0) std::tie(columns, rows) = in_pixels(arguments[1].as<T>() + 2 * point, left);
+        const Between x(columns[lane], width), y(rows[lane], height);
         const T* from[4];
         simd::Vec<T> weights[4];
 #pragma GCC unroll 4
@@ -36,7 +71,7 @@ class SamplePoints final : public Kernel {
           from[tap] = inside ? pixels + (row * width + column) * channels : zeros.data();
           weights[tap] = simd::broadcast(y.weights[tap / 2] * x.weights[tap % 2]);
         }
-        T* target = arguments[3].as<T>() + point * channels;
+        T* target = arguments[2].as<T>() + point * channels;
         simd::for_each_vector<T>(channels, [&](int64_t c, int64_t count) DANLU_ALWAYS {
           simd::Vec<T> sum{};
 #pragma GCC unroll 4
@@ -71,7 +106,7 @@ class NearestPoints final : public Kernel {
   int64_t cost() const override { return shape_.batch * shape_.points * (shape_.channels + 2); }
 
   void run(Arguments arguments) const override {
-    const auto [batch, channels, height, width, points] = shape_;
+    const int64_t batch = shape_.batch, channels = shape_.channels, points = shape_.points;
     const int64_t blocks = (points + kBlock - 1) / kBlock;
     parallel_for(batch * blocks, (1 << 15) / (std::min(kBlock, points) + 1) / (channels + 2) + 1,
                  [&](int64_t begin, int64_t end) {
@@ -85,13 +120,14 @@ class NearestPoints final : public Kernel {
   using Whole = simd::Integer<T>;
 
   void sample(Arguments arguments, int64_t image, int64_t first) const {
-    const auto [batch, channels, height, width, points] = shape_;
+    const int64_t channels = shape_.channels, height = shape_.height, width = shape_.width, points = shape_.points;
     const int64_t count = std::min(kBlock, points - first), start = image * points + first;
-    const T *columns = arguments[1].as<T>() + start, *rows = arguments[2].as<T>() + start;
+    const InPixels<T> in_pixels(shape_);
     Whole places[kBlock], found[kBlock];  // A point outside reads the first pixel, and is then cleared.
     for (int64_t i = 0; i < count; i += simd::kLanes<T>) {
       const int64_t n = std::min<int64_t>(simd::kLanes<T>, count - i);
-      const auto x = simd::round(simd::read(columns + i, n)), y = simd::round(simd::read(rows + i, n));
+      const auto [columns, rows] = in_pixels(arguments[1].as<T>() + 2 * (start + i), n);
+      const auto x = simd::round(columns), y = simd::round(rows);
       const auto inside = (x >= 0) & (x < static_cast<T>(width)) & (y >= 0) & (y < static_cast<T>(height));
       const auto row = simd::convert<Whole>(inside ? y : 0), column = simd::convert<Whole>(inside ? x : 0);
       simd::store(found + i, inside);
@@ -99,7 +135,7 @@ class NearestPoints final : public Kernel {
     }
     for (int64_t plane = image * channels; plane < (image + 1) * channels; ++plane) {
       const T* pixels = arguments[0].as<T>() + plane * height * width;
-      T* __restrict target = arguments[3].as<T>() + plane * points + first;
+      T* __restrict target = arguments[2].as<T>() + plane * points + first;
 #pragma GCC unroll 8
       for (int64_t i = 0; i < count; ++i) {
         asm("" : "+r"(i));  // The compiler's gathers are slower.

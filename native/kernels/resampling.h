@@ -1,6 +1,7 @@
 // Resizing as a product with one sparse matrix for each axis, which serves every mode and every gradient.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "runtime/kernel.h"
@@ -18,10 +19,11 @@ struct ResamplingPass {
 // Each of `items` consecutive items goes through all passes. Arguments: the input and the output, Float32 or Float64.
 KernelPtr make_resampling(Dtype dtype, int64_t items, std::vector<ResamplingPass> passes);
 
-// Bilinear samples of channels-last images, which are zero outside. Arguments: the images, the column and the row of
-// each point as contiguous (batch, points), and the output (batch, points, channels). Float32 or Float64.
+// Bilinear samples of channels-last images, which are zero outside. Arguments: the images, the points' x and y as
+// contiguous (batch, points, 2), and the output (batch, points, channels). Float32 or Float64.
 struct PointSampling {
   int64_t batch, channels, height, width, points;
+  std::optional<bool> align_corners;  // How -1 and 1 lie on the image. Without it, the points are in pixels.
 };
 KernelPtr make_point_sampling(Dtype dtype, const PointSampling& shape);
 

@@ -39,41 +39,51 @@ class EntryKernel : public Kernel {
 template <class T>
 class SparseProduct final : public EntryKernel {
  public:
-  using EntryKernel::EntryKernel;
+  SparseProduct(const SparseShape& shape, bool even) : EntryKernel(shape), even_(even) {}
 
-  // Each thread reads every index and takes the entries of its own rows, so the entries need no sorting.
   void run(Arguments arguments) const override {
-    const int64_t *rows = arguments[0].as<int64_t>(), *columns = arguments[1].as<int64_t>(), width = shape_.width;
-    const T *values = arguments[2].as<T>(), *x = arguments[3].as<T>();
-    T* y = arguments[4].as<T>();
+    const int64_t *rows = even_ ? nullptr : arguments[0].as<int64_t>(), *columns = arguments[1].as<int64_t>();
+    const int64_t width = shape_.width;
     if (shape_.rows == 0 || width == 0) {
-      for (int64_t entry = 0; entry < shape_.entries; ++entry) check(rows[entry], columns[entry]);
+      for (int64_t entry = 0; entry < shape_.entries; ++entry) check(even_ ? 0 : rows[entry], columns[entry]);
       return;
     }
     parallel_for(shape_.rows, grain(shape_.rows), [&](int64_t begin, int64_t end) {
-      std::memset(y + begin * width, 0, (end - begin) * width * sizeof(T));
+      std::memset(arguments[4].as<T>() + begin * width, 0, (end - begin) * width * sizeof(T));
+      if (even_) {
+        const int64_t each = shape_.entries / shape_.rows;
+        for (int64_t row = begin; row < end; ++row) add_to_row(arguments, row, row * each, (row + 1) * each);
+        return;
+      }
+      // Each thread reads every index and takes the entries of its own rows, so the entries need no sorting.
       for (int64_t first = 0, last = 0; first < shape_.entries; first = last) {
         const int64_t row = rows[first];
         const auto differs = [&](int64_t at) { return any(load(rows + at) != row); };
         while (last + kLanes<int64_t> <= shape_.entries && !differs(last)) last += kLanes<int64_t>;
         while (last < shape_.entries && rows[last] == row) ++last;
-        if (row >= 0 && row < shape_.rows && (row < begin || row >= end)) continue;
-        for (int64_t entry = first; entry < last; ++entry) check(row, columns[entry]);
-        int64_t at = 0;
-        for (; at + 8 * kLanes<T> <= width; at += 8 * kLanes<T>) {
-          add_run<8>(columns, values, first, last, x + at, y + row * width + at, Window<T, true>{0, kLanes<T>});
-        }
-        for (; at + 4 * kLanes<T> <= width; at += 4 * kLanes<T>) {
-          add_run<4>(columns, values, first, last, x + at, y + row * width + at, Window<T, true>{0, kLanes<T>});
-        }
-        for_each_window<T>(at, width, [&](auto window) __attribute__((always_inline)) {
-          add_run<1>(columns, values, first, last, x, y + row * width, window);
-        });
+        if (row < 0 || row >= shape_.rows || (row >= begin && row < end)) add_to_row(arguments, row, first, last);
       }
     });
   }
 
  private:
+  DANLU_INLINE void add_to_row(Arguments arguments, int64_t row, int64_t first, int64_t last) const {
+    const int64_t *columns = arguments[1].as<int64_t>(), width = shape_.width;
+    for (int64_t entry = first; entry < last; ++entry) check(row, columns[entry]);
+    const T *values = arguments[2].as<T>(), *x = arguments[3].as<T>();
+    T* y = arguments[4].as<T>() + row * width;
+    int64_t at = 0;
+    for (; at + 8 * kLanes<T> <= width; at += 8 * kLanes<T>) {
+      add_run<8>(columns, values, first, last, x + at, y + at, Window<T, true>{0, kLanes<T>});
+    }
+    for (; at + 4 * kLanes<T> <= width; at += 4 * kLanes<T>) {
+      add_run<4>(columns, values, first, last, x + at, y + at, Window<T, true>{0, kLanes<T>});
+    }
+    for_each_window<T>(at, width, [&](auto window) __attribute__((always_inline)) {
+      add_run<1>(columns, values, first, last, x, y, window);
+    });
+  }
+
   // Neighbouring entries of one row are summed in registers.
   template <int Vectors>
   DANLU_INLINE void add_run(const int64_t* columns, const T* values, int64_t first, int64_t last, const T* x, T* y,
@@ -93,6 +103,8 @@ class SparseProduct final : public EntryKernel {
     }
     for (int v = 0; v < Vectors; ++v) window.store(y + v * kLanes<T>, sums[v]);
   }
+
+  bool even_;
 };
 
 template <class T>
@@ -116,14 +128,16 @@ class SampledProduct final : public EntryKernel {
 };
 
 template <template <class> class Product>
-KernelPtr make_for(Dtype dtype, const SparseShape& shape) {
-  if (dtype == Dtype::Float32) return std::make_unique<Product<float>>(shape);
-  return dtype == Dtype::Float64 ? std::make_unique<Product<double>>(shape) : nullptr;
+KernelPtr make_for(Dtype dtype, const auto&... settings) {
+  if (dtype == Dtype::Float32) return std::make_unique<Product<float>>(settings...);
+  return dtype == Dtype::Float64 ? std::make_unique<Product<double>>(settings...) : nullptr;
 }
 
 }  // namespace
 
-KernelPtr make_sparse_product(Dtype dtype, const SparseShape& shape) { return make_for<SparseProduct>(dtype, shape); }
+KernelPtr make_sparse_product(Dtype dtype, const SparseShape& shape, bool even) {
+  return make_for<SparseProduct>(dtype, shape, even);
+}
 
 KernelPtr make_sampled_product(Dtype dtype, const SparseShape& shape) { return make_for<SampledProduct>(dtype, shape); }
 

@@ -17,5 +17,5 @@ class Pass:
 
 def resample(dtype: int, items: int, passes: Sequence[Pass], /) -> Kernel | None: ...
 def sample_points(
-    nearest: bool, dtype: int, batch: int, channels: int, height: int, width: int, points: int, /
+    nearest: bool, dtype: int, batch: int, channels: int, height: int, width: int, points: int, corners: bool | None, /
 ) -> Kernel | None: ...

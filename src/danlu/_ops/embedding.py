@@ -20,7 +20,7 @@ from danlu._ops.registry import DANLU, FUNCTIONAL, operator
 from danlu._ops.selection import where
 from danlu._ops.sorting import searchsorted
 from danlu._ops.sparse.coordinates import assembled
-from danlu._ops.sparse.products import SparseProduct
+from danlu._ops.sparse.products import SparseProduct, listed
 from danlu._ops.value_checks import checked
 
 
@@ -119,10 +119,13 @@ def _weight_first(
     return embedding(indices, weight, None if padding_idx < 0 else padding_idx, None, 2.0, scale_grad_by_freq, sparse)
 
 
-def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
-    """The bag of each element of `input`, and the number of bags. An element past the last bag is in one more."""
+def _bags(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor | None, int]:
+    """The bag of each element of `input`, or None if each row is one, and the number of bags.
+
+    An element past the last bag is in one more.
+    """
     if input.ndim == 2 and offsets is None:
-        return arange(input.shape[0], device=input.device).unsqueeze(1).expand(input.shape).flatten(), input.shape[0]
+        return None, input.shape[0]
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
         raise ValueError(
             "expected a matrix of indices without offsets, or a vector with a vector of offsets, but got the shape "
@@ -190,14 +193,13 @@ def embedding_bag(
     if max_norm is not None:
         embedding_renorm_(weight, index, max_norm, norm_type)
     if padding is not None:
-        bags = where(index == padding, count, bags)  # the bag after the last collects what is left out
+        bags = where(index == padding, count, listed(bags, index, count))  # One more bag takes what is left out.
     if mode == "max":
-        return _maxima(embedding(index, weight, padding), bags, count + 1)[:count]
+        return _maxima(embedding(index, weight, padding), listed(bags, index, count), count + 1)[:count]
     if sparse or scale_grad_by_freq:  # only a lookup has these gradients
         weight = embedding(index, weight, padding, None, norm_type, scale_grad_by_freq, sparse)
         index = arange(index.numel(), device=index.device)
-    whole_rows = offsets is None and padding is None
-    sums = apply(SparseProduct, (bags, index, shares, weight), None, (count if whole_rows else count + 1,))
+    sums = apply(SparseProduct, (bags, index, shares, weight), None, (count if bags is None else count + 1,))
     if mode == "mean":
-        sums = sums / (max(input.shape[1], 1) if whole_rows else _counts(bags, count + 1).clamp_min(1))
-    return sums if whole_rows else sums[:count]
+        sums = sums / (max(input.shape[1], 1) if bags is None else _counts(bags, count + 1).clamp_min(1))
+    return sums if bags is None else sums[:count]

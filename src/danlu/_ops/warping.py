@@ -67,16 +67,25 @@ def linear_taps(point: Tensor) -> Taps:
     return [(below, below + 1 - point), (below + 1, point - below)]
 
 
-class SamplePoints(Primitive):
-    """Bilinear samples of (N, C, H, W) at the columns `x` and rows `y`, each (N, h, w). Outside lie zeros.
+def columns_and_rows(grid: Any, shape: Sequence[int], align_corners: bool | None) -> list[Any]:
+    """The two coordinates of a tensor or an array of points, in the pixels of images of that shape."""
+    if align_corners is None:
+        return [grid[..., 0], grid[..., 1]]
+    return [_Ruler(shape[3 - axis], "zeros", align_corners).in_pixels(grid[..., axis]) for axis in (0, 1)]
 
-    It is `grid_sample`'s commonest case in one pass, for calls that need no gradient.
+
+class SamplePoints(Primitive):
+    """Bilinear samples of (N, C, H, W) at the points (N, h, w, 2). Outside lie zeros.
+
+    It is `grid_sample`'s commonest case in one pass, for calls that need no gradient. If `align_corners` is None, the
+    points are in pixels already.
     """
 
-    def infer(self, image: Spec, x: Spec, y: Spec) -> Spec:
-        return image.like((*image.shape[:2], *x.shape[1:]))
+    def infer(self, image: Spec, grid: Spec, *, align_corners: bool | None) -> Spec:
+        return image.like((*image.shape[:2], *grid.shape[1:3]))
 
-    def compute(self, xp: ArrayModule, image: Array, x: Array, y: Array) -> Array:
+    def compute(self, xp: ArrayModule, image: Array, grid: Array, *, align_corners: bool | None) -> Array:
+        x, y = columns_and_rows(grid, image.shape, align_corners)
         bordered, batch = xp.pad(image, [(0, 0), (0, 0), (1, 1), (1, 1)]), xp.arange(len(image))[:, None, None]
 
         def taps(at: Array, size: int) -> list[tuple[Array, Array]]:
@@ -92,7 +101,8 @@ class SamplePoints(Primitive):
 class NearestPoints(SamplePoints):
     """The same for the nearest pixel. Half-way between two, the even one counts."""
 
-    def compute(self, xp: ArrayModule, image: Array, x: Array, y: Array) -> Array:
+    def compute(self, xp: ArrayModule, image: Array, grid: Array, *, align_corners: bool | None) -> Array:
+        x, y = columns_and_rows(grid, image.shape, align_corners)
         bordered, batch = xp.pad(image, [(0, 0), (0, 0), (1, 1), (1, 1)]), xp.arange(len(image))[:, None, None]
         i, j = (
             xp.clip(xp.where(at == at, xp.rint(at), -1), -1, size).astype(xp.int64) + 1
@@ -127,11 +137,14 @@ def grid_sample(
     _check_grid(input, grid, mode)
     dtype = dtypes.promote_types(require(input.dtype, FLOATS), require(grid.dtype, FLOATS))
     wide, sizes = dtypes.widened(dtype), input.shape[2:]
+    grid, rulers = grid.to(wide), [_Ruler(size, padding_mode, bool(align_corners)) for size in sizes]
     if mode != "bicubic" and len(sizes) == 2 and not (local.mode.grad and (input.requires_grad or grid.requires_grad)):
-        rulers = [_Ruler(size, padding_mode, bool(align_corners)) for size in reversed(sizes)]
-        x, y = (ruler.padded(ruler.in_pixels(grid[..., axis].to(wide))) for axis, ruler in enumerate(rulers))
-        return bind(SamplePoints if mode == "bilinear" else NearestPoints, (input.to(wide), x, y)).to(dtype)
-    points, rulers = grid.to(wide).flatten(1, -2), [_Ruler(size, padding_mode, bool(align_corners)) for size in sizes]
+        primitive = SamplePoints if mode == "bilinear" else NearestPoints
+        if padding_mode == "zeros":
+            return bind(primitive, (input.to(wide), grid), (bool(align_corners),)).to(dtype)
+        inside = [ruler.padded(ruler.in_pixels(grid[..., axis])) for axis, ruler in enumerate(reversed(rulers))]
+        return bind(primitive, (input.to(wide), stack(inside, -1)), (None,)).to(dtype)
+    points = grid.flatten(1, -2)
     taps = [ruler.taps(points[..., -1 - dim], mode) for dim, ruler in enumerate(rulers)]
     return sum_of_taps(input.to(wide), taps, grid.shape[1:-1]).to(dtype)
 
@@ -146,8 +159,7 @@ def sum_of_taps(image: Tensor, taps_by_dim: Sequence[Taps], shape: Sequence[int]
         along = [(at.clamp(-1, size).long().clamp(-1, size) + 1, w) for at, w in found]  # NaN becomes any integer
         taps = [(at.add(row, alpha=size + 2), w if v is None else v * w) for row, v in taps for at, w in along]
     columns, weights = (stack(own, -1).flatten() for own in zip(*taps, strict=True))
-    rows = arange(batch * count, device=image.device).unsqueeze(1).expand(-1, len(taps)).flatten()
-    result: Tensor = bind(SparseProduct, (rows, columns, weights, table), (batch * count,))
+    result: Tensor = bind(SparseProduct, (None, columns, weights, table), (batch * count,))
     return result.view(batch, *shape, image.shape[1]).movedim(-1, 1).contiguous()
 
 

@@ -5,7 +5,7 @@ from support.paths import assert_paths_agree, channels_last, normal, threads
 
 import danlu
 from danlu._ops.resampling import Resample
-from danlu._ops.warping import SamplePoints
+from danlu._ops.warping import NearestPoints, SamplePoints
 
 F = danlu.nn.functional
 RESIZINGS = {
@@ -51,11 +51,13 @@ def test_lines_and_volumes_agree_with_numpy(layout):
 
 @pytest.mark.parametrize("channels", [0, 1, 3, 37])
 @pytest.mark.parametrize("dtype", [danlu.float32, danlu.float64], ids=str)
-def test_points_are_sampled_as_on_arrays_inside_and_outside(channels, dtype):
-    x, y = (random(3, 40, 30, dtype=dtype, low=-3, high=9, seed=seed) for seed in (0, 1))
-    x[0, 0, :4] = danlu.tensor([float("nan"), float("inf"), -1e30, -1])
+@pytest.mark.parametrize("primitive", [SamplePoints, NearestPoints])
+@pytest.mark.parametrize("align_corners", [None, False, True])
+def test_points_are_sampled_as_on_arrays_inside_and_outside(channels, dtype, primitive, align_corners):
+    grid = random(3, 41, 29, 2, dtype=dtype, low=-3, high=9 if align_corners is None else 3)
+    grid[0, 0, :4, 0] = danlu.tensor([float("nan"), float("inf"), -1e30, -1])
     with threads(3):
-        assert_kernel_matches(SamplePoints, (random(3, channels, 5, 7, dtype=dtype), x, y))
+        assert_kernel_matches(primitive, (random(3, channels, 5, 7, dtype=dtype), grid), (align_corners,))
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])

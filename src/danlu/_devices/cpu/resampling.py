@@ -42,11 +42,11 @@ def _resample(call: Call) -> Step | None:
 
 @rule(SamplePoints, NearestPoints)
 def _sample_points(call: Call) -> Step | None:
-    (image, x, y), (output,) = call.inputs, call.outputs
+    (image, grid), (output,), corners = call.inputs, call.outputs, call.params["align_corners"]
     batch, channels, height, width = image.shape
-    nearest, points = isinstance(call.primitive, NearestPoints), math.prod(x.shape[1:])
-    kernel = resampling.sample_points(nearest, image.dtype._code, batch, channels, height, width, points)
+    nearest, points = isinstance(call.primitive, NearestPoints), math.prod(grid.shape[1:3])
+    kernel = resampling.sample_points(nearest, image.dtype._code, batch, channels, height, width, points, corners)
     if nearest:
-        return kernel and Step(kernel, [image.like(), x.like(), y.like()])
-    inputs = [image.like().channels_last(), x.like(), y.like()]
+        return kernel and Step(kernel, [image.like(), grid.like()])
+    inputs = [image.like().channels_last(), grid.like()]
     return kernel and Step(kernel, inputs, [output.stored_as(output.channels_last().strides)])

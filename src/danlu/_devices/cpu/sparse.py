@@ -14,9 +14,10 @@ def _product(call: Call) -> Step | None:
     dtype = dtypes.widened(call.outputs[0].dtype)
     rows, columns, first, second = call.inputs
     if isinstance(call.primitive, SparseProduct):
-        kernel = sparse.sparse_product(dtype._code, rows.numel, call.params["height"], *second.shape)
+        height, (count, width) = call.params["height"], second.shape
+        kernel = sparse.sparse_product(dtype._code, columns.numel, height, count, width, rows is None)
     else:
         kernel = sparse.sampled_product(dtype._code, rows.numel, first.shape[0], *second.shape)
-    inputs = [rows.like(dtype=dtypes.int64), columns.like(dtype=dtypes.int64)]
+    inputs = [rows and rows.like(dtype=dtypes.int64), columns.like(dtype=dtypes.int64)]
     inputs += [first.like(dtype=dtype), second.like(dtype=dtype)]
     return kernel and Step(kernel, inputs, [call.outputs[0].like(dtype=dtype)])

@@ -21,24 +21,38 @@ from danlu._ops.sparse.coordinates import assembled, coalesce, values
 
 
 class SparseProduct(Primitive):
-    """y[rows[e]] += values[e] x[columns[e]], from `height` rows of zeros: a sparse matrix times the dense x."""
+    """y[rows[e]] += values[e] x[columns[e]], from `height` rows of zeros: a sparse matrix times the dense x.
+
+    Without `rows`, the entries come row by row, as many for each.
+    """
 
     node_name = "SparseAddmmBackward0"
 
-    def infer(self, rows: Spec, columns: Spec, values: Spec, x: Spec, *, height: int) -> Spec:
+    def infer(self, rows: Spec | None, columns: Spec, values: Spec, x: Spec, *, height: int) -> Spec:
         return x.like((height, x.shape[1]))
 
-    def compute(self, xp: ArrayModule, rows: Array, columns: Array, values: Array, x: Array, *, height: int) -> Array:
-        y = xp.zeros((height, x.shape[1]), x.dtype)
+    def compute(
+        self, xp: ArrayModule, rows: Array | None, columns: Array, values: Array, x: Array, *, height: int
+    ) -> Array:
         terms = values[:, None] * x[checked_index(xp, columns, 1, len(x), IndexError)]
+        if rows is None:
+            return terms.reshape(height, len(terms) // max(height, 1), x.shape[1]).sum(1)
+        y = xp.zeros((height, x.shape[1]), x.dtype)
         xp.add.at(y, checked_index(xp, rows, 0, height, IndexError), terms)
         return y
 
-    def gradient_values(self, g: Tensor, rows: Tensor, columns: Tensor, x: Tensor) -> Any:
-        return bind(SampledProduct, (rows, columns, g, x.conj()))
+    def gradient_values(self, g: Tensor, rows: Tensor | None, columns: Tensor, x: Tensor) -> Any:
+        return bind(SampledProduct, (listed(rows, columns, g.shape[0]), columns, g, x.conj()))
 
-    def gradient_x(self, g: Tensor, rows: Tensor, columns: Tensor, values: Tensor, x_spec: Spec) -> Any:
-        return bind(SparseProduct, (columns, rows, values.conj(), g), (x_spec.shape[0],))
+    def gradient_x(self, g: Tensor, rows: Tensor | None, columns: Tensor, values: Tensor, x_spec: Spec) -> Any:
+        return bind(SparseProduct, (columns, listed(rows, columns, g.shape[0]), values.conj(), g), (x_spec.shape[0],))
+
+
+def listed(rows: Tensor | None, columns: Tensor, height: int) -> Tensor:
+    """The row of each entry, also where `SparseProduct` is given none."""
+    if rows is not None:
+        return rows
+    return arange(height, device=columns.device).unsqueeze(1).expand(-1, columns.shape[0] // max(height, 1)).flatten()
 
 
 class SampledProduct(Primitive):

@@ -25,8 +25,8 @@ from danlu._ops.recurrent_layer import Course, Recurrence
 from danlu._ops.regions import Binning, Cut, RegionAverage
 from danlu._ops.resampling import Resample
 from danlu._ops.resampling_taps import Axis, taps
-from danlu._ops.sparse.products import SparseProduct
-from danlu._ops.warping import NearestPoints, SamplePoints, linear_taps, sum_of_taps
+from danlu._ops.sparse.products import SparseProduct, listed
+from danlu._ops.warping import NearestPoints, SamplePoints, columns_and_rows, linear_taps, sum_of_taps
 from danlu.onnx._exporting.composed import composes
 from danlu.onnx._exporting.sizes import roots_of
 
@@ -231,8 +231,8 @@ def _cross_entropy(
 
 
 @composes(SparseProduct)
-def _bags(opset: int, rows: Tensor, columns: Tensor, values: Tensor, x: Tensor, *, height: int) -> Tensor:
-    return x.new_zeros((height, x.shape[1])).index_add(0, rows, x[columns] * values[:, None])
+def _bags(opset: int, rows: Tensor | None, columns: Tensor, values: Tensor, x: Tensor, *, height: int) -> Tensor:
+    return x.new_zeros((height, x.shape[1])).index_add(0, listed(rows, columns, height), x[columns] * values[:, None])
 
 
 @composes(AllDistances)
@@ -242,12 +242,14 @@ def _distances(opset: int, a: Tensor, b: Tensor, *, p: int) -> Tensor:
 
 
 @composes(SamplePoints)
-def _sampled(opset: int, image: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def _sampled(opset: int, image: Tensor, grid: Tensor, *, align_corners: bool | None) -> Tensor:
+    x, y = columns_and_rows(grid, image.shape, align_corners)
     return sum_of_taps(image, [linear_taps(at.flatten(1)) for at in (y, x)], x.shape[1:])
 
 
 @composes(NearestPoints)
-def _nearest(opset: int, image: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def _nearest(opset: int, image: Tensor, grid: Tensor, *, align_corners: bool | None) -> Tensor:
+    x, y = columns_and_rows(grid, image.shape, align_corners)
     return sum_of_taps(image, [[(at.flatten(1).round(), danlu.ones_like(at.flatten(1)))] for at in (y, x)], x.shape[1:])
 
 
