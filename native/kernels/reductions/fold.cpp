@@ -15,7 +15,8 @@ namespace {
 using namespace simd;
 
 constexpr int64_t kStrip = 512;  // Columns that are reduced together.
-constexpr int64_t kWorkPerThread = kVectorBytes == 64 ? 131072 : 65536;
+// Not much more than for elementwise kernels: what two threads have just written lies in the caches of both.
+constexpr int64_t kWorkPerThread = 65536;
 
 int64_t smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 int64_t pieces_of(int64_t whole, int64_t piece) { return (whole + piece - 1) / piece; }
