@@ -107,7 +107,7 @@ void a_program_gives_what_plain_loops_do(std::mt19937& random) {
   line.add(make_softmax({Dtype::Float32, false, rows, columns, 1}), {Line::kBefore, Line::kOwn});
   line.add(make_dropout(Dtype::Float32, count, 0, 1), {Line::kBefore, {3, 0}, {3, 0}, Line::kOwn});
   line.add(make_scan(false, Dtype::Float32, rows, columns, 1), {Line::kBefore, Line::kOwn});
-  line.add(make_sparse_product(Dtype::Float32, {rows, rows, rows, columns}),
+  line.add(make_sparse_product(Dtype::Float32, {rows, rows, rows, columns}, false),
            {{4, 0}, {5, 0}, {6, 0}, Line::kBefore, Line::kOwn});
   line.place();
   const std::vector<Argument> table = {{x.data()}, {y.data()}, {}, {}, {to.data()}, {from.data()}, {ones.data()}};
