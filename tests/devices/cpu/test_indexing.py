@@ -92,6 +92,15 @@ def test_threads_that_divide_the_table_add_every_short_row_once():
         assert_paths_agree(PRIMITIVES, lambda x: x[:70].index_add(0, index, x), normal(3000, 40))
 
 
+@pytest.mark.parametrize("skew", [lambda i: i * 0, lambda i: i.clamp_min(60), lambda i: i - 70, lambda i: i.sort()[0]])
+def test_the_threads_ranges_cover_the_table_however_the_index_is_spread(skew):
+    index, rows = skew(places(3000, below=70)).view(60, 50).T, normal(50, 60, 40).round()
+    expected = np.zeros((70, 40), np.float32)
+    np.add.at(expected, index.numpy(), rows.numpy())
+    with threads(3):
+        np.testing.assert_array_equal(danlu.zeros(70, 40).index_put_((index,), rows, True).numpy(), expected)
+
+
 @pytest.mark.parametrize("mode", [lambda step: step, danlu.compile, danlu.hybridize])
 def test_sums_into_16_bit_floats_are_rounded_once(mode):
     @mode
