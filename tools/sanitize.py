@@ -46,6 +46,10 @@ OPTIONS = {
 }
 _ADDR_NO_RANDOMIZE = 0x0040000
 _STARTS = 500
+# The Makefile's editable install has a finder that goes before the path, in every process.
+_WITHOUT_EDITABLE = """import sys
+sys.meta_path[:] = [finder for finder in sys.meta_path if type(finder).__module__ != "_editable_skbc_danlu"]
+"""
 
 
 def configure(sanitizer: str, isa: str) -> Path:
@@ -118,6 +122,7 @@ def install(folder: Path) -> Path:
     site = folder / "site"
     shutil.rmtree(site, ignore_errors=True)
     shutil.copytree(ROOT / "src/danlu", site / "danlu", ignore=shutil.ignore_patterns("*.so"))
+    (site / "sitecustomize.py").write_text(_WITHOUT_EDITABLE)
     subprocess.run(["cmake", "--install", folder, "--prefix", site], check=True, stdout=subprocess.DEVNULL)
     return site
 
@@ -143,7 +148,7 @@ def check_tests(sanitizer: str, folder: Path, arguments: list[str]) -> bool:
     environment.pop("DANLU_ISA", None)
     if sanitizer == "address":
         environment["PYTHONMALLOC"] = "malloc"  # so that a binding's use of a dead object shows
-    # An editable install could win over the path, and the tests would pass on the ordinary module.
+    # If any other install won over the path, the tests would pass on the ordinary module.
     code = (
         "import sys, pytest; from danlu import _native; "
         f"assert _native.sanitizer == {sanitizer!r}, _native.__file__; sys.exit(pytest.main(sys.argv[1:]))"
