@@ -130,7 +130,7 @@ class NearestPoints final : public Kernel {
       const auto x = simd::round(columns), y = simd::round(rows);
       const auto inside = (x >= 0) & (x < static_cast<T>(width)) & (y >= 0) & (y < static_cast<T>(height));
       const auto row = simd::convert<Whole>(inside ? y : 0), column = simd::convert<Whole>(inside ? x : 0);
-      simd::store(found + i, inside);
+      simd::store(found + i, simd::bit_cast<simd::Mask<T>>(inside));
       simd::store(places + i, row * static_cast<Whole>(width) + column);
     }
     for (int64_t plane = image * channels; plane < (image + 1) * channels; ++plane) {

@@ -56,8 +56,8 @@ inline void move(T& table, T& plain) {
   if constexpr (kKind == TransferKind::Read) plain = table;
   if constexpr (kKind == TransferKind::Write) table = plain;
   if constexpr (kKind == TransferKind::Add) table += plain;
-  if constexpr (kKind == TransferKind::Maximum) table = (plain > table) | (plain != plain) ? plain : table;
-  if constexpr (kKind == TransferKind::Minimum) table = (plain < table) | (plain != plain) ? plain : table;
+  if constexpr (kKind == TransferKind::Maximum) table = ((plain > table) | (plain != plain)) ? plain : table;
+  if constexpr (kKind == TransferKind::Minimum) table = ((plain < table) | (plain != plain)) ? plain : table;
 }
 
 template <class T, TransferKind kKind>

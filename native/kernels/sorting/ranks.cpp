@@ -57,7 +57,7 @@ class Ranker final : public Kernel {
         for (int64_t i = 0; i < length; ++i) {  // Each one's rank is counted.
           int64_t before = 0;
           for (int64_t j = 0; j < length; ++j)
-            before += (items[j].key < items[i].key) | ((items[j].key == items[i].key) & (j < i));
+            before += (items[j].key < items[i].key) + ((items[j].key == items[i].key) & (j < i));
           if (before != rank) continue;
           arguments[2].as<int64_t>()[line] = i;
           break;
