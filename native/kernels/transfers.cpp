@@ -60,6 +60,12 @@ inline void move(T& table, T& plain) {
   if constexpr (kKind == TransferKind::Minimum) table = ((plain < table) | (plain != plain)) ? plain : table;
 }
 
+// GCC's memcpy would move a cache line 16 bytes at a time on AVX2.
+template <class T>
+DANLU_INLINE void copy_line(T* to, const T* from) {
+  for (size_t i = 0; i < 64 / sizeof(T); i += simd::kLanes<T>) simd::store(to + i, simd::load(from + i));
+}
+
 template <class T, TransferKind kKind>
 inline void move_adjacent(T* __restrict table, T* __restrict plain, int64_t length) {
   if constexpr (kKind == TransferKind::Add) {
@@ -81,14 +87,10 @@ inline void move_adjacent(T* __restrict table, T* __restrict plain, int64_t leng
     }
     // A call would cost as much as a row of a few cache lines. The first and the last line overlap their neighbours,
     // whose stores are then aligned.
-    const auto copy_line = [&](int64_t start)
-                               __attribute__((always_inline)) {  // GCC's memcpy would move 16 bytes at a time on AVX2.
-                                 for (int64_t i = 0; i < kLine; i += simd::kLanes<T>)
-                                   simd::store(to + start + i, simd::load(from + start + i));
-                               };
-    copy_line(0);
+    copy_line(to, from);
     for (int64_t i = kLine - reinterpret_cast<uintptr_t>(to) % 64 / sizeof(T); i < length; i += kLine) {
-      copy_line(std::min(i, length - kLine));
+      const int64_t start = std::min(i, length - kLine);
+      copy_line(to + start, from + start);
     }
   }
 }
